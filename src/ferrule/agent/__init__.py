@@ -1,0 +1,1 @@
+"""The loop, its driver and chats."""

@@ -1,0 +1,66 @@
+"""Everything that Ferrule raises."""
+
+from typing import Any
+
+
+class FerruleError(Exception):
+    """The base of all that is raised. A failure in mid-run carries the partial `Run` as `run`."""
+
+    run: Any = None
+
+
+class ToolError(FerruleError):
+    """What a tool raises to tell the model something. The model reads the whole message."""
+
+
+class ProviderError(FerruleError):
+    """A request to a model failed."""
+
+    retryable = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        request_id: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.request_id = request_id
+        self.retry_after = retry_after
+
+
+class AuthenticationError(ProviderError):
+    """The key is missing, wrong, or not allowed to use this model."""
+
+
+class QuotaError(ProviderError):
+    """Credit or a spending limit has run out, so waiting will not help."""
+
+
+class RateLimitError(ProviderError):
+    """Too many requests or tokens just now."""
+
+    retryable = True
+
+
+class OverloadedError(ProviderError):
+    """The provider is busy or failed on its side."""
+
+    retryable = True
+
+
+class NetworkError(ProviderError):
+    """The server could not be reached, fell silent, or broke off."""
+
+    retryable = True
+
+
+class BadRequestError(ProviderError):
+    """The provider refused the request as it stands."""
+
+
+class ContextTooLongError(BadRequestError):
+    """The conversation does not fit in the model's context window."""

@@ -1,0 +1,41 @@
+"""How much a run may spend, and how large its parts may be."""
+
+from dataclasses import dataclass, fields
+
+from ferrule.errors import FerruleError
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """What one run may spend. Past any of these it ends with the status `limit`."""
+
+    tokens: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive(self)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """Sizes past which something is refused or shortened."""
+
+    calls_per_step: int = 128
+    concurrent_calls: int = 16
+    argument_chars: int = 8 * 2**20
+    argument_depth: int = 64
+    response_bytes: int = 64 * 2**20
+    result_chars: int = 50_000
+    repeats: int = 2
+
+    def __post_init__(self) -> None:
+        _require_positive(self)
+
+
+def _require_positive(settings: Budget | Limits) -> None:
+    for field in fields(settings):
+        value = getattr(settings, field.name)
+        if value is None and field.default is None:
+            continue
+        if not isinstance(value, int | float) or not value > 0:
+            raise FerruleError(f"{type(settings).__name__}({field.name}=) must be a number above 0, not {value!r}.")

@@ -1,0 +1,147 @@
+"""A conversation as plain data, in no provider's format."""
+
+from __future__ import annotations
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from ferrule.errors import FerruleError
+from ferrule.usage import Usage
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal", "malformed", "interrupted", "unfinished"]
+CallState: TypeAlias = Literal["proposed", "needs_approval", "needs_result", "ready", "started", "finished"]
+
+_IMAGE_SIGNATURES = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.S)
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """A picture in a prompt or in a tool's result."""
+
+    __pydantic_config__: ClassVar[Any] = {"ser_json_bytes": "base64", "val_json_bytes": "base64"}
+
+    data: bytes = field(repr=False)
+    media_type: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes):
+            raise FerruleError("Image takes a picture's bytes. For a file, use Image.from_file(path).")
+        if not self.media_type:
+            if not (signature := _IMAGE_SIGNATURES.match(self.data)):
+                raise FerruleError("This is not a PNG, JPEG, GIF or WebP image. Convert it, or pass media_type=.")
+            object.__setattr__(self, "media_type", f"image/{signature.lastgroup}")
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Image:
+        try:
+            with open(path, "rb") as file:
+                return cls(file.read())
+        except OSError as error:
+            raise FerruleError(f"Cannot read the image {os.fspath(path)}: {error.strerror}.") from error
+
+    @property
+    def base64(self) -> str:
+        return b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call as the model asked for it. With a `problem`, its arguments were unreadable or cut off: never run it."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    repairs: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Native:
+    """What only one provider understands, such as signed reasoning. It goes back to that `origin` alone."""
+
+    origin: str
+    data: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One entry in a history. A `tool` message is the result of the call `tool_call_id`."""
+
+    role: Role
+    content: str = ""
+    images: tuple[Image, ...] = ()
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    tool_name: str = ""
+    is_error: bool = False
+    native: Native | None = field(default=None, repr=False)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+Prompt: TypeAlias = str | Message | Sequence[str | Image]
+
+
+def user_message(prompt: Prompt) -> Message:
+    if isinstance(prompt, Message):
+        return prompt
+    parts = prompt if isinstance(prompt, list | tuple) else [prompt]
+    if not all(isinstance(part, str | Image) for part in parts):
+        raise FerruleError("A prompt is text, or a list of text and Image objects. Pass earlier messages as history=.")
+    text = "\n\n".join(part for part in parts if isinstance(part, str))
+    images = tuple(part for part in parts if isinstance(part, Image))
+    if not text.strip() and not images:
+        raise FerruleError("The prompt is empty. Give the model a question.")
+    return Message("user", text, images)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What a model said in one step."""
+
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    finish_reason: FinishReason = "stop"
+    api_metadata: dict[str, Any] = field(default_factory=dict)
+    native: Native | None = field(default=None, repr=False)
+
+    @property
+    def message(self) -> Message:
+        """This reply as an entry for a history."""
+        return Message(
+            "assistant",
+            self.text,
+            reasoning=self.reasoning,
+            tool_calls=self.tool_calls,
+            native=self.native,
+            metadata={"finish_reason": self.finish_reason, "api_metadata": self.api_metadata},
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CallRecord:
+    """What became of one call. `name` and `arguments` are as repaired; `result` is what the tool returned."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    state: CallState = "proposed"
+    result: Any = None
+    success: bool = False
+    error: str | None = None
+    duration_ms: float = 0.0
+    repairs: tuple[str, ...] = ()
+    cached: bool = False
+    display: Any = field(default=None, repr=False)
+    parent: str | None = field(default=None, repr=False)

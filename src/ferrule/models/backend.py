@@ -1,0 +1,93 @@
+"""The seam between a `Model` and whatever answers for it. Modes, retries and fallback wrap a backend."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from ferrule.events import Delta
+from ferrule.limits import Limits
+from ferrule.messages import Message, Reply
+from ferrule.runtime import Runtime
+from ferrule.tools.tool import Tool
+
+T = TypeVar("T")
+
+Replying: TypeAlias = AsyncGenerator[Delta | Reply]
+
+
+class Memo:
+    """Work done on one conversation's messages, kept between steps so that each message is handled once."""
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, tuple[object, list[Message], Any]] = {}
+
+    def resume(
+        self, owner: Hashable, basis: object, messages: Sequence[Message], start: Callable[[], T]
+    ) -> tuple[T, Sequence[Message]]:
+        """The owner's state and the messages new to it. It starts afresh if `basis` or an earlier message changed."""
+        kept_basis, seen, state = self._kept.get(owner, (None, [], None))
+        current = list(messages)
+        if state is None or kept_basis != basis or current[: len(seen)] != seen:
+            seen, state = [], start()
+        self._kept[owner] = basis, current, state
+        return state, current[len(seen) :]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One step, in no provider's format. A backend gets `messages` mended, with no system message among them."""
+
+    messages: Sequence[Message]
+    instructions: str = ""
+    tools: tuple[Tool[..., Any], ...] = ()
+    tool_choice: str = "auto"  # Or "none", "required", or a tool's name.
+    parallel_tool_calls: bool | None = None
+    output_schema: dict[str, Any] | None = None
+    stream: bool = False
+    deadline: float | None = None  # On the `time.monotonic` clock.
+    limits: Limits = field(default_factory=Limits)
+    memo: Memo = field(default_factory=Memo)
+
+    @property
+    def forces_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """What the user asked of a model, in no provider's terms."""
+
+    timeout: float = 300
+    retries: int = 2
+    temperature: float | None = None
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    reasoning: str | None = None
+    context_window: int | None = None
+    strict: bool | None = None
+    server_tools: tuple[str | dict[str, Any], ...] = ()
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capabilities:
+    """What a backend can do, from the provider table and from asking the server. None means unknown."""
+
+    tools: bool | None = None
+    forced_choice: bool = True
+    output_with_tools: bool = False
+    output_alone: bool = False
+    images: bool | None = None
+    thinking: bool | None = None
+    context_window: int | None = None
+    template: str = ""
+
+
+class Backend(Protocol):
+    async def capabilities(self, runtime: Runtime) -> Capabilities:
+        """Cheap after the first call."""
+
+    def respond(self, request: Request, runtime: Runtime) -> Replying:
+        """Deltas, if the request streams, and last the whole reply."""

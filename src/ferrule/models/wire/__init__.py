@@ -1,0 +1,1 @@
+"""One codec for each HTTP API. Codecs do no I/O."""

@@ -1,0 +1,253 @@
+"""The only difference between sync and async: how to wait.
+
+All logic is written once, as coroutines that wait through a `Runtime`. The asyncio runtime suspends them. The blocking
+one blocks the thread instead, so its coroutines never suspend and `finish` runs them with no event loop.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import cache
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_IDLE_THREAD_SECONDS = 30
+
+
+class Job(Protocol[T_co]):
+    """Work under way: a future or a task."""
+
+    def result(self) -> T_co: ...
+    def cancel(self) -> bool: ...
+    def cancelled(self) -> bool: ...
+    def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
+
+
+class Mailbox(Protocol[T]):
+    """A queue with one reader, which any thread may write to."""
+
+    def put(self, item: T) -> None: ...
+
+    async def get(self, timeout: float | None = None) -> T | None:
+        """The next item, or None when the time is up."""
+
+
+class Runtime(Protocol):
+    blocking: bool
+
+    async def sleep(self, seconds: float) -> None: ...
+    def mailbox(self) -> Mailbox[Any]: ...
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Job[T]:
+        """Start one of Ferrule's own coroutines, which waits only through this runtime."""
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Job[T]:
+        """Start a user's coroutine, which needs a real event loop."""
+
+    async def resolve(self, awaitable: Awaitable[T]) -> T:
+        """Wait for a user's awaitable."""
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Call a slow sync function without stalling an event loop."""
+
+
+class _BlockingMailbox(Generic[T]):
+    def __init__(self) -> None:
+        self._items: SimpleQueue[T] = SimpleQueue()
+
+    def put(self, item: T) -> None:
+        self._items.put(item)
+
+    async def get(self, timeout: float | None = None) -> T | None:
+        try:
+            return self._items.get(timeout=None if timeout is None else max(timeout, 0))
+        except Empty:
+            return None
+
+
+class Blocking:
+    blocking = True
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def mailbox(self) -> Mailbox[Any]:
+        return _BlockingMailbox()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Job[T]:
+        return in_thread(lambda: finish(coroutine))
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+        import asyncio
+
+        with _background_lock:
+            loop = _background_loop()
+        if threading.current_thread().name == _BACKGROUND_THREAD:
+            # An async tool is using the sync API, so the shared loop is blocked on this very call.
+            return in_thread(lambda: asyncio.run(coroutine))
+        return asyncio.run_coroutine_threadsafe(coroutine, loop)
+
+    async def resolve(self, awaitable: Awaitable[T]) -> T:
+        async def wait() -> T:
+            return await awaitable
+
+        return self.on_loop(wait()).result()
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        return function()
+
+
+class _AsyncMailbox(Generic[T]):
+    def __init__(self) -> None:
+        import asyncio
+
+        self._loop = asyncio.get_running_loop()
+        self._items: asyncio.Queue[T] = asyncio.Queue()
+
+    def put(self, item: T) -> None:
+        with suppress(RuntimeError):  # A tool's thread can outlive the loop.
+            self._loop.call_soon_threadsafe(self._items.put_nowait, item)
+
+    async def get(self, timeout: float | None = None) -> T | None:
+        import asyncio
+
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._items.get()
+        except TimeoutError:
+            return None
+
+
+class Asyncio:
+    blocking = False
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()  # The loop holds its tasks only weakly.
+
+    async def sleep(self, seconds: float) -> None:
+        import asyncio
+
+        await asyncio.sleep(seconds)
+
+    def mailbox(self) -> Mailbox[Any]:
+        return _AsyncMailbox()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Job[T]:
+        import asyncio
+
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Job[T]:
+        return self.spawn(coroutine)
+
+    async def resolve(self, awaitable: Awaitable[T]) -> T:
+        return await awaitable
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        import asyncio
+
+        return await asyncio.wrap_future(in_thread(function))
+
+
+BLOCKING: Runtime = Blocking()
+ASYNCIO: Runtime = Asyncio()
+
+
+def finish(awaitable: Awaitable[T]) -> T:
+    """Run a coroutine that waits only through the blocking runtime."""
+    try:
+        next(awaitable.__await__())
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise RuntimeError("A coroutine on the blocking runtime awaited something that needs an event loop.")
+
+
+def iterate(items: AsyncGenerator[T]) -> Generator[T]:
+    """`finish`, for a stream."""
+    try:
+        while True:
+            yield finish(anext(items))
+    except StopAsyncIteration:
+        return
+    finally:
+        finish(items.aclose())
+
+
+async def last(items: AsyncGenerator[Any]) -> Any:
+    """Run a stream to its end, for its final item."""
+    final = None
+    async for item in items:
+        final = item
+    return final
+
+
+_work: SimpleQueue[Callable[[], None]] = SimpleQueue()
+_idle_threads = threading.Semaphore(0)
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Call `function` on a reused daemon thread. An executor's threads would let a hung tool block exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    variables = copy_context()
+
+    def work() -> None:
+        try:
+            future.set_result(variables.run(function))
+        except BaseException as error:
+            future.set_exception(error)
+
+    _work.put(work)
+    if not _idle_threads.acquire(blocking=False):
+        threading.Thread(target=_serve, name="ferrule-worker", daemon=True).start()
+    return future
+
+
+def _serve() -> None:
+    while True:
+        try:
+            _work.get(timeout=_IDLE_THREAD_SECONDS)()
+            _idle_threads.release()
+        except Empty:
+            if _idle_threads.acquire(blocking=False):
+                return
+
+
+_BACKGROUND_THREAD = "ferrule-loop"
+_background_lock = threading.Lock()
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves every async tool of sync runs, so that clients which tools keep stay usable."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=_BACKGROUND_THREAD, daemon=True).start()
+    return loop
+
+
+def _forget_threads() -> None:
+    global _work, _idle_threads, _background_lock
+    _work, _idle_threads, _background_lock = SimpleQueue(), threading.Semaphore(0), threading.Lock()
+    _background_loop.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

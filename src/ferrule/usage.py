@@ -1,0 +1,69 @@
+"""Tokens used, and what they cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """One request's tokens. Prices depend on a request's size, so requests are priced one by one."""
+
+    price_list: str | None
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reported_cost: float | None = None
+
+    def price(self) -> float | None:
+        if self.reported_cost is not None:
+            return self.reported_cost
+        # Every request has input, so none counted means that the provider sent no counts.
+        if self.price_list is None or not self.input_tokens:
+            return None
+        import genai_prices
+
+        try:
+            tokens = genai_prices.Usage(
+                input_tokens=self.input_tokens,
+                output_tokens=self.output_tokens,
+                cache_read_tokens=self.cache_read_tokens,
+                cache_write_tokens=self.cache_write_tokens,
+            )
+            return float(genai_prices.calc_price(tokens, self.model, provider_id=self.price_list).total_price)
+        except (LookupError, ValueError):
+            return None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Input includes cache reads and writes; output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    charges: tuple[Charge, ...] = field(default=(), repr=False)
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> float | None:
+        """US dollars, or None unless the price of every request is known."""
+        prices = [price for charge in self.charges if (price := charge.price()) is not None]
+        return sum(prices) if prices and len(prices) == len(self.charges) else None
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.charges + other.charges,
+        )
