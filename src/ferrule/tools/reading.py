@@ -8,7 +8,9 @@ from typing import Any
 from ferrule.limits import Limits
 
 _FENCED = re.compile(r"```[a-zA-Z0-9]*+(.*)```", re.S)
-_STRING_OR_COMMENT = re.compile(r"""("(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)|(?://|#)[^\n]*|/\*.*?(?:\*/|$)""", re.S)
+_STRING_OR_COMMENT = re.compile(
+    r"""("(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)|(?://|#)[^\n]*|/\*.*?(?:\*/|$)""", re.S
+)
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _ESCAPES_THAT_AGREE = set("\\'\"bfnrtux")  # Between JSON5 and Python.
 _TWICE = "a key was given twice. Give each argument once."

@@ -1,0 +1,118 @@
+"""A JSON Schema together with what turns matching JSON into the values that a function receives."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from ferrule.errors import FerruleError
+from ferrule.tools.schemas import Schema, resolve, rewrite
+
+if TYPE_CHECKING:
+    from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+
+
+class InvalidError(ValueError):
+    """Values break their constraints. Each of `args` is a problem, worded for the model."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Shape:
+    schema: Schema
+    load: Callable[[Any], Any]  # Gives a copy, so a tool cannot change the history. Raises InvalidError.
+
+
+def shape_of_type(annotation: Any, namespace: Mapping[str, Any], mode: JsonSchemaMode = "validation") -> Shape:
+    from pydantic import TypeAdapter, ValidationError
+
+    if sys.version_info < (3, 12):
+        _adopt_standard_typed_dicts(annotation, namespace, set())
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    adapter.rebuild(_types_namespace=namespace)
+    schema = rewrite(adapter.json_schema(mode=mode, schema_generator=_generator()), _without_title)
+
+    def load(value: Any) -> Any:
+        try:
+            # From JSON, since strict models accept a date or an enum written as a string only there.
+            return adapter.validate_json(json.dumps(value))
+        except ValidationError as error:
+            found = error.errors(include_url=False, include_input=False)
+            raise InvalidError(*(_problem(item["loc"], item["msg"]) for item in found)) from None
+
+    return Shape(resolve(schema, schema), load)
+
+
+def shape_of_schema(schema: Schema) -> Shape:
+    import jsonschema_rs
+
+    validator = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch, mask="the value")
+
+    def load(value: Any) -> Any:
+        if problems := [_problem(error.instance_path, error.message) for error in validator.iter_errors(value)]:
+            raise InvalidError(*problems)
+        return deepcopy(value)
+
+    return Shape(schema, load)
+
+
+def _refuse_to_fetch(uri: str) -> Any:
+    raise FerruleError(f"references are never fetched, so put {uri} under $defs")
+
+
+def _problem(location: Any, message: str) -> str:
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
+    return f"invalid {path or 'arguments'!r}: {message.rstrip('.')}."
+
+
+def _without_title(schema: Schema) -> Schema:
+    schema.pop("title", None)
+    return schema
+
+
+@cache
+def _generator() -> type[GenerateJsonSchema]:
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Quiet(GenerateJsonSchema):
+        ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+        def sort(self, value: Any, parent_key: str | None = None) -> Any:
+            return value
+
+    return Quiet
+
+
+def _adopt_standard_typed_dicts(annotation: Any, namespace: Mapping[str, Any], seen: set[type]) -> None:
+    """Before Python 3.12, Pydantic refuses `typing.TypedDict`. Point each one at a twin that it accepts."""
+    import typing_extensions
+
+    for argument in typing.get_args(annotation):
+        _adopt_standard_typed_dicts(argument, namespace, seen)
+    has_fields = typing_extensions.is_typeddict(annotation) or dataclasses.is_dataclass(annotation)
+    if not isinstance(annotation, type) or not has_fields or annotation in seen:
+        return
+    seen.add(annotation)
+    hints = typing.get_type_hints(
+        annotation, localns={**namespace, annotation.__name__: annotation}, include_extras=True
+    )
+    for hint in hints.values():
+        _adopt_standard_typed_dicts(hint, namespace, seen)
+    if typing.is_typeddict(annotation):
+        source: Any = annotation
+        twin = typed_dict(source.__name__, hints, total=False)
+        # Postponed annotations hide Required and NotRequired from the class, so Pydantic reads those itself.
+        twin.__required_keys__, twin.__doc__ = source.__required_keys__, source.__doc__
+        source.__get_pydantic_core_schema__ = classmethod(lambda _, __, handler: handler.generate_schema(twin))
+
+
+def typed_dict(name: str, fields: dict[str, Any], **options: Any) -> Any:
+    import typing_extensions
+
+    make: Any = typing_extensions.TypedDict
+    return make(name, fields, **options)

@@ -1,0 +1,201 @@
+"""A function, as a model may call it."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, update_wrapper
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+from ferrule.errors import FerruleError
+from ferrule.limits import Limits
+from ferrule.tools import names
+from ferrule.tools.conforming import Conformer, Fit
+from ferrule.tools.results import as_data
+from ferrule.tools.schemas import Schema, subschemas
+from ferrule.tools.shapes import InvalidError, shape_of_schema
+from ferrule.tools.signatures import Signature, innermost, read_signature
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class Options(TypedDict, total=False):
+    timeout: float | None
+    readonly: bool
+    approval: bool | Callable[..., bool]
+    examples: Sequence[Mapping[str, Any]]
+    aliases: Mapping[str, str]
+    on_error: Callable[[Exception], Any] | None
+    final: bool
+    sequential: bool
+    inline: bool
+    polling: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Tool(Generic[P, R]):
+    """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, unchecked."""
+
+    name: str
+    function: Callable[P, R] | None
+    signature: Signature
+    timeout: float | None = 120
+    readonly: bool = False
+    approval: bool | Callable[..., bool] = False
+    examples: Sequence[Mapping[str, Any]] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    on_error: Callable[[Exception], Any] | None = None
+    final: bool = False
+    sequential: bool = False
+    inline: bool = False
+    polling: bool = False
+
+    @classmethod
+    def from_schema(
+        cls,
+        name: str,
+        description: str = "",
+        parameters: Schema | None = None,
+        function: Callable[..., Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Tool[..., Any]:
+        """`function` gets the arguments as keywords. With none, a call pauses the run until it is given a `Result`."""
+        schema = {"type": "object", "properties": {}} if not parameters else parameters
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise FerruleError(f'The parameters of {name} must be a JSON Schema with "type": "object".')
+        try:
+            shape = shape_of_schema(json.loads(json.dumps({"type": "object"} | schema)))
+        except (TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            place = "/".join(map(str, getattr(error, "instance_path", ()))) or "the top"
+            raise FerruleError(f"The parameters of {name} are not a valid JSON Schema at {place}: {reason}.") from error
+        return Tool(name=name, function=function, signature=Signature(shape, description or ""), **_known(options))
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
+            raise FerruleError('A tool needs a name. For a lambda, write tool(function, name="...").')
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise FerruleError(f"The timeout of {self.name} must be seconds above 0, or None.")
+        if inspect.iscoroutinefunction(self.approval):
+            raise FerruleError(f"The approval function of {self.name} must be sync. Ask people through resume().")
+        known = self.parameters.get("properties", {})
+        for alias, target in self.aliases.items():
+            if alias in known or not isinstance(target, str) or target not in known:
+                raise FerruleError(
+                    f"The aliases of {self.name} must map a new name to one of its parameters ({', '.join(known)}), "
+                    f"not {alias!r} to {target!r}."
+                )
+        for example in self.examples:
+            if not isinstance(example, Mapping):
+                raise FerruleError(f"Each example of {self.name} must be a dict of arguments.")
+            if problems := self.check(as_data(dict(example)), Limits())[0].problems:
+                raise FerruleError(f"An example of {self.name} does not fit its parameters: {problems[0]}")
+
+    @property
+    def parameters(self) -> Schema:
+        return self.signature.shape.schema
+
+    @property
+    def returns(self) -> Schema | None:
+        return self.signature.returns
+
+    @cached_property
+    def description(self) -> str:
+        """As the model reads it, with the examples."""
+        examples = (json.dumps(as_data(dict(example)), ensure_ascii=False) for example in self.examples)
+        return "\n".join([self.signature.description, *(f"Example arguments: {text}" for text in examples)]).strip()
+
+    @cached_property
+    def is_async(self) -> bool:
+        return self.function is not None and inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def secret_keys(self) -> frozenset[str]:
+        """The names, at any depth, of parameters typed as secrets."""
+        return frozenset(
+            name
+            for schema in subschemas(self.parameters)
+            for name, member in schema.get("properties", {}).items()
+            if any(part.get("writeOnly") or part.get("format") == "password" for part in subschemas(member))
+        )
+
+    def check(self, arguments: dict[str, Any], limits: Limits) -> tuple[Fit, dict[str, Any]]:
+        """The arguments as repaired and, if they have no problems, as the typed keywords for the function."""
+        fit = Conformer(self.parameters, limits, self.aliases, near_names=self.readonly).fit(arguments)
+        if fit.problems:
+            return fit, {}
+        try:
+            return fit, self.signature.shape.load(fit.value)
+        except InvalidError as error:
+            return Fit(fit.value, fit.repairs, list(error.args)), {}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.function is None:
+            raise FerruleError(f"{self.name} has no function: its calls are for the caller to run.")
+        return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self: Tool[Concatenate[Any, Q], R], instance: object, owner: type | None = None) -> Tool[Q, R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or not inspect.isfunction(self.function):
+            return self
+        bound = copy(self)
+        method = self.function.__get__(instance, owner)
+        vars(bound).update(function=method, __wrapped__=method)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+@overload
+def tool(
+    function: Callable[P, R], /, *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Any = None, /, *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Any:
+    """Give a function options. A plain function is already a tool, and the decorated one stays callable."""
+    if function is None:
+        return partial(tool, name=name, description=description, **_known(options))
+    if not callable(function):
+        raise FerruleError(f"A tool must be a function or a Tool, not {function!r:.80}.")
+    if isinstance(function, Tool):
+        kept = {key: getattr(function, key) for key in Options.__annotations__}
+        name, signature, function = name or function.name, function.signature, function.function
+    else:
+        kept, name = {}, name or _name_of(function)
+        signature = read_signature(function, name)
+    if description is not None:
+        signature = replace(signature, description=description)
+    made = Tool(name=name, function=function, signature=signature, **(kept | _known(options)))
+    if function is not None:
+        # Frozen dataclasses refuse setattr, which update_wrapper uses.
+        vars(made).update(vars(update_wrapper(partial(function), function, updated=())))
+    return made
+
+
+def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
+    return function if isinstance(function, Tool) else tool(function)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    name: str = getattr(function, "__name__", None) or innermost(function).__name__
+    return type(function).__name__ if name == "__call__" else name
+
+
+def _known(options: Options) -> dict[str, Any]:
+    for key in options.keys() - Options.__annotations__.keys():
+        raise FerruleError(f"A tool has no option {key!r}.{names.suggestion(key, list(Options.__annotations__))}")
+    return dict(options)

@@ -1,0 +1,150 @@
+"""The tools on offer, and the check that each call passes before it may run."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ferrule.errors import FerruleError
+from ferrule.limits import Limits
+from ferrule.messages import CallRecord, CallState, Image, Message, ToolCall
+from ferrule.redaction import redact, secrets_in
+from ferrule.tools import names
+from ferrule.tools.results import Result, render
+from ferrule.tools.signatures import is_unbound_method
+from ferrule.tools.tool import Tool, as_tool
+
+log = logging.getLogger("ferrule.tools")
+
+_NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]", re.I)
+_MOST_PROBLEMS_SHOWN = 8
+_MOST_TOOLS_LISTED = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call on its way: its record, what running it takes and, once it is finished, what the model is told."""
+
+    record: CallRecord
+    tool: Tool[..., Any] | None = None
+    keywords: dict[str, Any] = field(default_factory=dict)
+    content: str = ""
+    images: tuple[Image, ...] = ()
+    exception: BaseException | None = None
+
+    def in_state(self, state: CallState) -> Call:
+        return replace(self, record=replace(self.record, state=state))
+
+    def succeeded(self, value: Any, duration_ms: float = 0) -> Call:
+        value, display = (value.value, value.display) if isinstance(value, Result) else (value, None)
+        content, images = render(value)
+        record = replace(
+            self.record, state="finished", success=True, result=value, display=display, duration_ms=duration_ms
+        )
+        return replace(self, record=record, content=content, images=images)
+
+    def failed(self, error: str, duration_ms: float = 0, exception: BaseException | None = None) -> Call:
+        record = replace(self.record, state="finished", error=error, duration_ms=duration_ms)
+        return replace(self, record=record, content=error, exception=exception)
+
+    def refused(self, reason: str) -> Call:
+        return self.failed(f"Nothing ran: {reason}")
+
+    def redact(self, text: str) -> str:
+        return redact(text, secrets_in(self.record.arguments, self.tool.secret_keys if self.tool else ()))
+
+    @property
+    def message(self) -> Message:
+        record = self.record
+        return Message(
+            "tool",
+            self.content,
+            self.images,
+            tool_call_id=record.id,
+            tool_name=record.name,
+            is_error=not record.success,
+        )
+
+
+class Toolbox:
+    def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
+        if callable(functions) or isinstance(functions, str):
+            raise FerruleError("tools= takes a list. Write tools=[my_function].")
+        self.tools = tuple(map(as_tool, functions))
+        self._by_name: dict[str, Tool[..., Any]] = {}
+        for tool in self.tools:
+            if tool.name in self._by_name:
+                raise FerruleError(f'Two tools are named {tool.name}. Rename one with tool(function, name="...").')
+            if tool.function and is_unbound_method(tool.function):
+                raise FerruleError(f"{tool.name} is a method. Pass it from an instance, as in shop.{tool.name}.")
+            self._by_name[tool.name] = tool
+
+    def require_choice(self, tool_choice: str) -> None:
+        if (
+            tool_choice in ("auto", "none")
+            or tool_choice in self._by_name
+            or (tool_choice == "required" and self.tools)
+        ):
+            return
+        valid = ["auto", "none", *(["required"] if self.tools else []), *list(self._by_name)[:_MOST_TOOLS_LISTED]]
+        raise FerruleError(f"tool_choice cannot be {tool_choice!r}. Use one of: {', '.join(valid)}.")
+
+    def find(self, name: str) -> Tool[..., Any] | None:
+        if name in self._by_name:
+            return self._by_name[name]
+        bare = _NAMESPACE.sub("", name.strip())
+        candidates = [bare] if bare in self._by_name else names.in_another_case(bare, self._by_name)
+        return self._by_name[candidates[0]] if len(candidates) == 1 else None
+
+    def check(self, asked: ToolCall, limits: Limits) -> Call:
+        """The call as repaired, in the state that says what may happen to it next."""
+        tool = self.find(asked.name)
+        if tool is None:
+            return Call(CallRecord(asked.id, asked.name, asked.arguments, repairs=asked.repairs)).refused(
+                f"there is no tool named {asked.name[:80]!r}.{self._advice(asked.name)}"
+            )
+        repairs = asked.repairs + ((f"read the tool name {asked.name!r} as {tool.name!r}",) * (asked.name != tool.name))
+        unchecked = Call(CallRecord(asked.id, tool.name, asked.arguments, repairs=repairs), tool)
+        if asked.problem:
+            return unchecked.refused(asked.problem)
+        try:
+            fit, keywords = tool.check(asked.arguments, limits)
+        except Exception as error:  # From a user's validator, which Pydantic lets through.
+            log.warning("Checking the arguments of %s failed: %s", tool.name, unchecked.redact(repr(error)))
+            return unchecked.refused(f"the arguments could not be checked ({type(error).__name__}).")
+        if fit.problems:
+            problems = unchecked.redact(" ".join(fit.problems[:_MOST_PROBLEMS_SHOWN]))
+            return unchecked.refused(f"{problems} Call {tool.name} again with corrected arguments.")
+        state: CallState = "needs_approval" if _needs_approval(tool, keywords) else approved_state(tool)
+        return Call(CallRecord(asked.id, tool.name, fit.value, state, repairs=(*repairs, *fit.repairs)), tool, keywords)
+
+    def _advice(self, name: str) -> str:
+        if nearest := names.suggestion(name, self._by_name):
+            return nearest
+        if 0 < len(self.tools) <= _MOST_TOOLS_LISTED:
+            return f" Use one of {', '.join(self._by_name)}, or answer in words."
+        return " Use a listed tool, or answer in words."
+
+
+def approved_state(tool: Tool[..., Any]) -> CallState:
+    return "ready" if tool.function else "needs_result"
+
+
+def _needs_approval(tool: Tool[..., Any], keywords: dict[str, Any]) -> bool:
+    if not callable(tool.approval):
+        return tool.approval
+    arguments = tool.signature.defaults | keywords
+    try:
+        wanted = inspect.signature(tool.approval).parameters
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
+            return bool(tool.approval(**arguments))
+        if len(wanted) == 1 and not wanted.keys() <= arguments.keys() | tool.parameters.get("properties", {}).keys():
+            return bool(tool.approval(arguments))
+        return bool(tool.approval(**{name: arguments[name] for name in wanted if name in arguments}))
+    except Exception as error:
+        log.warning("The approval function of %s raised %s, so a person is asked.", tool.name, type(error).__name__)
+        return True
