@@ -45,6 +45,7 @@ class Request:
     tool_choice: str = "auto"  # Or "none", "required", or a tool's name.
     parallel_tool_calls: bool | None = None
     output_schema: dict[str, Any] | None = None
+    constraint: dict[str, Any] = field(default_factory=dict)  # A grammar or schema, as fields of the backend's body.
     stream: bool = False
     deadline: float | None = None  # On the `time.monotonic` clock.
     limits: Limits = field(default_factory=Limits)

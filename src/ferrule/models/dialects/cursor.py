@@ -1,0 +1,131 @@
+"""Reads text that arrives in pieces.
+
+Each read is a generator that pauses until it has seen enough to decide, so no reader can tell where a chunk ended.
+"""
+
+import re
+from collections.abc import Callable, Generator, Iterable
+from functools import cache, cached_property
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+Scan: TypeAlias = Generator[None, None, T]
+Sink: TypeAlias = Callable[[str], object]
+
+_SPACE = re.compile(r"\s*")
+_LONGEST_RUN = 256
+
+
+class Markers:
+    """Literal strings to look for. Of two that start at one place, the longer wins."""
+
+    def __init__(self, literals: Iterable[str]) -> None:
+        self.literals = sorted(set(literals), key=len, reverse=True)
+        self.longest = len(self.literals[0])
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.literals)))
+
+    @cached_property
+    def beginnings(self) -> frozenset[str]:
+        return frozenset(literal[:end] for literal in self.literals for end in range(len(literal)))
+
+
+@cache
+def markers(*literals: str) -> Markers:
+    return Markers(literals)
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.ended = False
+        self._text = ""
+        self._at = 0
+        self._held: list[str] = []
+
+    def feed(self, chunk: str) -> None:
+        self._text, self._at = self._text[self._at :] + chunk, 0
+
+    def mark(self) -> int:
+        return len(self._held)
+
+    def since(self, mark: int) -> str:
+        return "".join(self._held[mark:])
+
+    def release(self, mark: int = 0) -> str:
+        """What has been read since the mark, which is then forgotten."""
+        text = self.since(mark)
+        del self._held[mark:]
+        return text
+
+    def rewind(self, mark: int) -> None:
+        text = self.release(mark)
+        if len(text) <= self._at:
+            self._at -= len(text)
+        else:
+            self._text, self._at = text + self._text[self._at :], 0
+
+    def peek(self) -> Scan[str]:
+        """The next character, or nothing at the end."""
+        while self._at == len(self._text) and not self.ended:
+            yield
+        return self._text[self._at : self._at + 1]
+
+    def accept(self, wanted: Markers) -> Scan[str]:
+        """Read one of the markers, if it comes next."""
+        while not self.ended and self._text[self._at : self._at + wanted.longest] in wanted.beginnings:
+            yield
+        found = wanted.pattern.match(self._text, self._at)
+        return self._take(found.end()) if found else ""
+
+    def sees(self, wanted: Markers) -> Scan[str]:
+        mark = self.mark()
+        found = yield from self.accept(wanted)
+        self.rewind(mark)
+        return found
+
+    def run(self, characters: re.Pattern[str], most: int = _LONGEST_RUN) -> Scan[str]:
+        """Read characters of one class. The limit keeps a reader that then rewinds from being quadratic."""
+        taken = ""
+        while True:
+            found = characters.match(self._text, self._at, self._at + most - len(taken))
+            taken += self._take(found.end()) if found else ""
+            if self._at < len(self._text) or self.ended or len(taken) == most:
+                return taken
+            yield
+
+    def space(self) -> Scan[str]:
+        return self.run(_SPACE)
+
+    def until(self, wanted: Markers, sink: Sink) -> Scan[str]:
+        """Pass text to the sink up to the next marker, which is returned unread. Returns nothing at the end."""
+        while True:
+            undecided = self._undecided(wanted)
+            found = wanted.pattern.search(self._text, self._at)
+            marker = found[0] if found and found.start() < undecided else ""
+            if text := self._take(found.start() if found and marker else undecided):
+                sink(text)
+            if marker or self.ended:
+                return marker
+            yield
+
+    def skip(self, text: str) -> str:
+        """Read what `peek`, `sees` or `until` has just returned."""
+        return self._take(self._at + len(text))
+
+    def _undecided(self, wanted: Markers) -> int:
+        """Where the text's end begins to look like a marker."""
+        end = len(self._text)
+        if not self.ended:
+            for start in range(max(self._at, end - wanted.longest + 1), end):
+                if self._text[start:] in wanted.beginnings:
+                    return start
+        return end
+
+    def _take(self, end: int) -> str:
+        text, self._at = self._text[self._at : end], end
+        if text:
+            self._held.append(text)
+        return text

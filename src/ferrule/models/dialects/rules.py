@@ -1,0 +1,43 @@
+"""What a constrained reply may be, before it is put in any one grammar's notation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.models.backend import Request
+from ferrule.models.dialects.table import Dialect
+from ferrule.tools.schemas import Schema, rewrite
+
+# A deeply indented line of code fits; a model stuck on white space does not.
+LONGEST_SPACE = 48
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    dialect: Dialect
+    tools: dict[str, Schema]  # The parameters of each tool that may be called.
+    must_call: bool = False
+    several: bool = True
+    answer: Schema | None = None  # What a reply without calls must fit. None allows any words.
+
+    @classmethod
+    def of(cls, request: Request, dialect: Dialect) -> Rules:
+        allowed = [tool for tool in request.tools if request.tool_choice in ("auto", "required", tool.name)]
+        tools = {tool.name: _arguments(tool.parameters) for tool in allowed}
+        return cls(dialect, tools, request.forces_call, request.parallel_tool_calls is not False, request.output_schema)
+
+
+def _arguments(parameters: Schema) -> Schema:
+    """A call with an unknown argument is refused, so the grammar should not allow one."""
+    takes_nothing = not parameters.keys() - {"type", "properties", "required", "description", "title"}
+    closed: Schema = rewrite(parameters, _close)
+    return closed | {"additionalProperties": False} if takes_nothing and not parameters.get("required") else closed
+
+
+def _close(schema: Schema) -> Schema:
+    members: dict[str, Any] = schema.get("properties", {})
+    if not members or schema.keys() & {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}:
+        return schema
+    undeclared = {name: {} for name in schema.get("required", ()) if name not in members}
+    return schema | {"properties": members | undeclared, "additionalProperties": False}

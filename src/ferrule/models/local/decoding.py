@@ -1,0 +1,121 @@
+"""Generates tokens with as few forward passes as it can."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from llguidance import LLMatcher
+
+from ferrule.errors import ProviderError
+from ferrule.models.local.engine import Engine, Logits
+
+# A long prompt is fed in parts, which bounds memory and lets a deadline or Ctrl-C be noticed.
+_PROMPT_PART = 512
+_GUESS_AFTER = 2
+_LONGEST_GUESS = 8
+
+
+class Context:
+    """A key-value cache and the tokens in it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._cache = engine.new_cache()
+        self.tokens: list[int] = []
+
+    @property
+    def can_trim(self) -> bool:
+        return self._engine.can_trim(self._cache)
+
+    def shared(self, prompt: Sequence[int]) -> int:
+        """How many tokens of this prompt need not be fed again. The last always is, for its logits."""
+        pairs = zip(self.tokens, prompt[:-1], strict=False)
+        same = next((at for at, (kept, new) in enumerate(pairs) if kept != new), min(len(self.tokens), len(prompt) - 1))
+        return same if same == len(self.tokens) or self.can_trim else 0
+
+    def keep(self, count: int) -> None:
+        if not count:
+            self._cache = self._engine.new_cache()
+        elif count < len(self.tokens):
+            self._engine.trim(self._cache, len(self.tokens) - count)
+        del self.tokens[count:]
+
+    def feed(self, tokens: Sequence[int], last: int = 1) -> Logits:
+        logits = self._engine.forward(tokens, self._cache, last)
+        self.tokens += tokens
+        return logits
+
+
+@dataclass(frozen=True, slots=True)
+class Sampler:
+    ends: frozenset[int]
+    temperature: float
+    grammar: LLMatcher | None
+
+    def pick(self, logits: Logits) -> int:
+        if self.grammar:
+            allowed = np.frombuffer(self.grammar.compute_logit_bias(), np.uint8)[: len(logits)]
+            logits = np.where(allowed, logits[: len(allowed)], -np.inf)
+        if self.temperature:
+            logits = logits / self.temperature + np.random.default_rng().gumbel(size=len(logits))
+        token = int(logits.argmax())
+        self._consume([token])
+        return token
+
+    def forced(self) -> list[int]:
+        """The tokens that the grammar leaves no choice about."""
+        tokens = self.grammar.compute_ff_tokens() if self.grammar else []
+        self._consume(tokens)
+        return tokens
+
+    def is_done(self, token: int) -> bool:
+        return token in self.ends or bool(self.grammar and self.grammar.is_stopped())
+
+    def _consume(self, tokens: list[int]) -> None:
+        if self.grammar and tokens and not self.grammar.consume_tokens(tokens):
+            reason = self.grammar.get_error().partition("\n")[0]
+            raise ProviderError(f'The grammar failed while decoding ({reason}). Use mode="prompted".')
+
+
+def decode(context: Context, prompt: Sequence[int], sampler: Sampler) -> Generator[list[int]]:
+    """Yields the new tokens after each forward pass, until the model ends its reply. `context` holds a prefix."""
+    new = sampler.forced()
+    tokens = [*prompt, *new]
+    while len(tokens) - len(context.tokens) > _PROMPT_PART:
+        context.feed(tokens[len(context.tokens) :][:_PROMPT_PART])
+        yield []
+    guesser = _Guesser()
+    while not (new and sampler.is_done(new[-1])):
+        # Arguments and answers copy much of the prompt. One pass checks a guess of several tokens, and a token is
+        # kept only if it is what would have been picked anyway.
+        guess = guesser.after(tokens) if context.can_trim and len(tokens) > len(prompt) else []
+        rows = context.feed([*tokens[len(context.tokens) :], *guess], len(guess) + 1)
+        picked: list[int] = []
+        while len(picked) < len(rows) and picked == guess[: len(picked)]:
+            picked.append(sampler.pick(rows[len(picked)]))
+            picked += [] if sampler.is_done(picked[-1]) else sampler.forced()
+            if sampler.is_done(picked[-1]):
+                break
+        right = next((at for at, token in enumerate(picked[:-1]) if guess[at : at + 1] != [token]), len(picked) - 1)
+        context.keep(len(tokens) + right)
+        tokens += picked
+        new, done = new + picked, sampler.is_done(picked[-1])
+        if not done:
+            yield new
+            new = []
+    yield new
+
+
+class _Guesser:
+    """Guesses that the text goes on as it did when its last few tokens were last seen."""
+
+    def __init__(self) -> None:
+        self._followed_at: dict[tuple[int, ...], int] = {}
+        self._indexed = _GUESS_AFTER
+
+    def after(self, tokens: list[int]) -> list[int]:
+        for at in range(self._indexed, len(tokens)):
+            self._followed_at[tuple(tokens[at - _GUESS_AFTER : at])] = at
+        self._indexed = len(tokens)
+        found = self._followed_at.get(tuple(tokens[-_GUESS_AFTER:]))
+        return [] if found is None else tokens[found : found + _LONGEST_GUESS]

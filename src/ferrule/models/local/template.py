@@ -1,0 +1,88 @@
+"""Turns a request into tokens, with the model's own chat template."""
+
+import re
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from jinja2 import TemplateError
+from transformers import AutoTokenizer
+
+from ferrule.errors import BadRequestError
+from ferrule.messages import Message
+from ferrule.models.backend import Request, Settings
+
+_PROBE = "probe_7f3a"
+
+
+class ChatTemplate:
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not self.tokenizer.chat_template:
+            raise BadRequestError("This model has no chat template. Use its instruct or chat version.")
+        self.source: str = self.tokenizer.get_chat_template(tools=[])
+        user = {"role": "user", "content": "Hello"}
+        tool = {"name": _PROBE, "description": "", "parameters": {"type": "object", "properties": {}}}
+        self.has_tools = self._shows_probe([user], [{"type": "function", "function": tool}])
+        self._has_system_role = self._shows_probe([{"role": "system", "content": _PROBE}, user], None)
+        control = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
+
+    def render(self, request: Request, settings: Settings) -> str:
+        messages = [self._message(message) for message in request.messages]
+        if request.instructions and self._has_system_role:
+            messages.insert(0, {"role": "system", "content": request.instructions})
+        elif request.instructions:
+            messages[0]["content"] = f"{request.instructions}\n\n{messages[0]['content']}"
+        tools = [
+            {
+                "type": "function",
+                "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+            }
+            for tool in request.tools
+        ]
+        options = {} if settings.reasoning is None else {"enable_thinking": settings.reasoning not in ("none", "off")}
+        try:
+            return self._apply(messages, tools or None, **options | settings.extra)
+        except TemplateError as error:
+            raise BadRequestError(f"The model's chat template refused this conversation: {error}") from error
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _message(self, message: Message) -> dict[str, Any]:
+        content = message.content
+        if message.role != "assistant":  # A file or a web page must not be able to end its turn and speak as another.
+            content = self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", content)
+        entry: dict[str, Any] = {"role": message.role, "content": content.encode(errors="replace").decode()}
+        if message.role == "tool":
+            entry |= {"tool_call_id": _short_id(message.tool_call_id), "name": message.tool_name}
+        if message.tool_calls:
+            entry["tool_calls"] = [
+                {
+                    "id": _short_id(call.id),
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": call.arguments},
+                }
+                for call in message.tool_calls
+            ]
+        return entry
+
+    def _shows_probe(self, messages: list[dict[str, str]], tools: list[Any] | None) -> bool:
+        """Templates drop what they do not support as often as they refuse it."""
+        try:
+            return _PROBE in self._apply(messages, tools)
+        except TemplateError:
+            return False
+
+    def _apply(self, messages: list[dict[str, Any]], tools: list[Any] | None, **options: Any) -> str:
+        return str(
+            self.tokenizer.apply_chat_template(
+                messages, tools=tools, tokenize=False, add_generation_prompt=True, **options
+            )
+        )
+
+
+def _short_id(call_id: str) -> str:
+    """Mistral's templates insist on nine letters or digits."""
+    return f"{crc32(call_id.encode()):09x}"
