@@ -14,7 +14,9 @@ _SECRET_NAME = (
 )
 _SECRET_KEY = re.compile(rf"(?:{_SECRET_NAME})$", re.I)
 _SECRET_IN_TEXT = re.compile(
-    rf"""((?:{_SECRET_NAME})\\{{0,3}}["']?[ ]?[:=][ ]?)(?:"[^"]*"|\\"[^"]*"|'[^']*'|(?:Bearer[ ]|Basic[ ])?[^\s"',;&]+)
+    rf"""((?:{_SECRET_NAME})\\{{0,3}}["']?[ ]?[:=][ ]?+)
+      (?:"[^"]*"|\\"[^"]*"|'[^']*'|(?:Bearer|Basic)[ ]\S+
+        | (?!(?<=:[ ])[a-z]+[ ][a-z])[^\s"',;&[{{]+)  # A bare value, unless it is prose: "password: too short".
     | (\bBearer[ ])[\w.~+/=-]{{8,}}
     | (://[^\s/:@]{{0,256}}:)[^\s/@]{{1,256}}(?=@)
     | \b(?-i:sk-|gsk_|AIza|AKIA|ghp_|hf_|xox[bp]-)[\w-]{{16,}}""",
@@ -26,9 +28,14 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask the given secrets, and whatever is labelled or shaped like one."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            for spelling in {secret, json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1]}:
+            # A request holds arguments as JSON inside JSON.
+            for spelling in (_escaped(_escaped(secret)), _escaped(secret), repr(secret)[1:-1], secret):
                 text = text.replace(spelling, MASK)
     return _SECRET_IN_TEXT.sub(lambda found: (found[1] or found[2] or found[3] or "") + MASK, text)
+
+
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def secrets_in(value: Any, keys: Collection[str] = (), *, hidden: bool = False) -> Iterator[str]:

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from contextvars import copy_context
 from functools import cache
 from queue import Empty, SimpleQueue
@@ -192,8 +192,9 @@ def iterate(items: AsyncGenerator[T]) -> Generator[T]:
 async def last(items: AsyncGenerator[Any]) -> Any:
     """Run a stream to its end, for its final item."""
     final = None
-    async for item in items:
-        final = item
+    async with aclosing(items):
+        async for item in items:
+            final = item
     return final
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Hashable, Sequence
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from ferrule.events import Delta
 from ferrule.limits import Limits
-from ferrule.messages import Message, Reply
+from ferrule.messages import Message, Reply, ToolCall
+from ferrule.redaction import secrets_in
 from ferrule.runtime import Runtime
 from ferrule.tools.tool import Tool
 
@@ -45,7 +46,7 @@ class Request:
     tool_choice: str = "auto"  # Or "none", "required", or a tool's name.
     parallel_tool_calls: bool | None = None
     output_schema: dict[str, Any] | None = None
-    constraint: dict[str, Any] = field(default_factory=dict)  # A grammar or schema, as fields of the backend's body.
+    constraint: dict[str, Any] = field(default_factory=dict)  # Body fields that make a server enforce a grammar.
     stream: bool = False
     deadline: float | None = None  # On the `time.monotonic` clock.
     limits: Limits = field(default_factory=Limits)
@@ -54,6 +55,12 @@ class Request:
     @property
     def forces_call(self) -> bool:
         return self.tool_choice not in ("auto", "none")
+
+    def secrets(self, latest: Iterable[ToolCall] = ()) -> set[str]:
+        """The secret arguments of this conversation's calls, which a log must not show."""
+        keys = {key for tool in self.tools for key in tool.secret_keys}
+        calls = [*latest, *(call for message in self.messages for call in message.tool_calls)]
+        return set(secrets_in([call.arguments for call in calls], keys))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,7 +75,6 @@ class Settings:
     reasoning: str | None = None
     context_window: int | None = None
     strict: bool | None = None
-    server_tools: tuple[str | dict[str, Any], ...] = ()
     extra: dict[str, Any] = field(default_factory=dict)
 
 
@@ -77,7 +83,6 @@ class Capabilities:
     """What a backend can do, from the provider table and from asking the server. None means unknown."""
 
     tools: bool | None = None
-    forced_choice: bool = True
     output_with_tools: bool = False
     output_alone: bool = False
     images: bool | None = None
@@ -92,3 +97,13 @@ class Backend(Protocol):
 
     def respond(self, request: Request, runtime: Runtime) -> Replying:
         """Deltas, if the request streams, and last the whole reply."""
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A backend that adds one thing to another."""
+
+    inner: Backend
+
+    async def capabilities(self, runtime: Runtime) -> Capabilities:
+        return await self.inner.capabilities(runtime)

@@ -43,6 +43,10 @@ class Draft:
         self.native: dict[str, Any] = {}
         self._deltas: list[Delta] = []
 
+    @property
+    def has_content(self) -> bool:
+        return bool(self.text or self.reasoning or self.calls)
+
     def add_text(self, text: str | None) -> None:
         if text:
             self.text.append(text)

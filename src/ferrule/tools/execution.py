@@ -168,6 +168,7 @@ async def _call_from_tool(
     parent: Call, scope: Scope, numbers: Iterator[int], name: str, arguments: dict[str, Any], runtime: Runtime
 ) -> Any:
     call = scope.toolbox.check(ToolCall(f"{parent.record.id}_{next(numbers)}", name, as_data(arguments)), scope.limits)
+    scope.report(replace(call.record, state="started", error=None, parent=parent.record.id))
     if scope.stop.cancelled():
         call = call.refused("the calling tool was cancelled.")
     elif scope.depth > _DEEPEST_NESTED_CALL:

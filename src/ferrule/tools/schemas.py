@@ -18,8 +18,6 @@ _MOST_CHOICES_SHOWN = 20
 
 def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
     """A copy with `change` applied to each subschema, innermost first. Names and data are never taken for keywords."""
-    if isinstance(schema, list):
-        return [rewrite(item, change) for item in schema]
     if not isinstance(schema, dict):
         return schema
     return change(map_children(schema, lambda child: rewrite(child, change)))

@@ -31,7 +31,7 @@ class Shape:
 def shape_of_type(annotation: Any, namespace: Mapping[str, Any], mode: JsonSchemaMode = "validation") -> Shape:
     from pydantic import TypeAdapter, ValidationError
 
-    if sys.version_info < (3, 12):
+    if sys.version_info < (3, 12):  # pragma: no branch
         _adopt_standard_typed_dicts(annotation, namespace, set())
     adapter: TypeAdapter[Any] = TypeAdapter(annotation)
     adapter.rebuild(_types_namespace=namespace)

@@ -99,6 +99,15 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     return Signature(shape, description, returns, context_parameter, positional_only, defaults)
 
 
+def takes_context(function: Callable[..., Any]) -> bool:
+    """Whether a parameter is annotated as a `Context`."""
+    namespace = _namespace(innermost(function))
+    with suppress(NameError):
+        parameters = inspect.signature(function).parameters.values()
+        return any(_is_context(_hint(parameter.annotation, namespace)) for parameter in parameters)
+    return False
+
+
 def is_unbound_method(function: Callable[..., Any]) -> bool:
     code = getattr(inspect.unwrap(function), "__code__", None) if inspect.isfunction(function) else None
     return bool(code and code.co_argcount and code.co_varnames[0] in ("self", "cls"))

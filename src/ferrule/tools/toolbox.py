@@ -20,6 +20,8 @@ from ferrule.tools.tool import Tool, as_tool
 
 log = logging.getLogger("ferrule.tools")
 
+EDITED = "took the arguments as the user edited them"
+
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]", re.I)
 _MOST_PROBLEMS_SHOWN = 8
 _MOST_TOOLS_LISTED = 12
@@ -36,12 +38,18 @@ class Call:
     images: tuple[Image, ...] = ()
     exception: BaseException | None = None
 
+    @classmethod
+    def of(cls, asked: ToolCall) -> Call:
+        return cls(CallRecord(asked.id, asked.name, asked.arguments, repairs=asked.repairs))
+
     def in_state(self, state: CallState) -> Call:
         return replace(self, record=replace(self.record, state=state))
 
     def succeeded(self, value: Any, duration_ms: float = 0) -> Call:
         value, display = (value.value, value.display) if isinstance(value, Result) else (value, None)
         content, images = render(value)
+        if EDITED in self.record.repairs:  # Or the model would report what it asked for as done.
+            content = f"The user changed the arguments to {render(self.record.arguments)[0]}. Result: {content}"
         record = replace(
             self.record, state="finished", success=True, result=value, display=display, duration_ms=duration_ms
         )
@@ -104,9 +112,7 @@ class Toolbox:
         """The call as repaired, in the state that says what may happen to it next."""
         tool = self.find(asked.name)
         if tool is None:
-            return Call(CallRecord(asked.id, asked.name, asked.arguments, repairs=asked.repairs)).refused(
-                f"there is no tool named {asked.name[:80]!r}.{self._advice(asked.name)}"
-            )
+            return Call.of(asked).refused(f"there is no tool named {asked.name[:80]!r}.{self._advice(asked.name)}")
         repairs = asked.repairs + ((f"read the tool name {asked.name!r} as {tool.name!r}",) * (asked.name != tool.name))
         unchecked = Call(CallRecord(asked.id, tool.name, asked.arguments, repairs=repairs), tool)
         if asked.problem:

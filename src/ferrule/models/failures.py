@@ -1,0 +1,108 @@
+"""Sorts whatever a provider says went wrong into one small family of errors."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ferrule.errors import (
+    AuthenticationError,
+    BadRequestError,
+    ContextTooLongError,
+    OverloadedError,
+    ProviderError,
+    QuotaError,
+    RateLimitError,
+)
+from ferrule.messages import Reply
+
+_LONGEST_MESSAGE = 600
+_REQUEST_ID_HEADERS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+
+# Providers disagree on statuses (a bad key can be a 400, spent credit a 429), so the words come first.
+_BY_WORDS: tuple[tuple[type[ProviderError], str], ...] = (
+    (
+        QuotaError,
+        r"insufficient_quota|credit.balance|(spend|usage).limit|insufficient (balance|credits)|PerDay|QuotaExceeded",
+    ),
+    (RateLimitError, r"rate.?limit|throttl|RESOURCE_EXHAUSTED|slow_down"),
+    (
+        ContextTooLongError,
+        r"context.(length|window|size)|(prompt|input) (is )?too long|input token count .* exceeds"
+        r"|too many (input )?tokens",
+    ),
+    (AuthenticationError, r"API_KEY_INVALID|(invalid|incorrect).api.key|authentication_error"),
+)
+_BY_STATUS: dict[int, type[ProviderError]] = {
+    401: AuthenticationError,
+    402: QuotaError,
+    403: AuthenticationError,
+    408: OverloadedError,
+    409: OverloadedError,
+    429: RateLimitError,
+    501: BadRequestError,
+}
+_NOT_WORTH_RETRYING = r"invalid.(request|prompt|argument)|validation|is not supported|content.filter"
+
+
+class RejectedCallError(BadRequestError):
+    """The provider checked the model's call and refused it. In a run, `reply` goes back to the model."""
+
+    reply: Reply
+
+
+class ReportedError(Exception):
+    """An error as a provider sent it, in a response or in mid-stream."""
+
+    def __init__(self, payload: Any, status: int = 200) -> None:
+        self.payload = payload
+        self.status = status
+
+    @property
+    def detail(self) -> dict[str, Any]:
+        found = self.payload[0] if isinstance(self.payload, list) and self.payload else self.payload
+        if not isinstance(found, dict):
+            return {"message": found}
+        return found["error"] if isinstance(found.get("error"), dict) else found
+
+    @property
+    def message(self) -> str:
+        detail = self.detail
+        said = next((detail[key] for key in ("message", "Message", "error", "detail") if detail.get(key)), detail)
+        # OpenRouter hides what the model's host said behind a general message.
+        upstream = detail["metadata"].get("raw") if isinstance(detail.get("metadata"), dict) else None
+        return " ".join(f"{said}: {upstream}".split() if upstream else str(said).split())
+
+    def classify(self, said: str, headers: Mapping[str, str]) -> ProviderError:
+        """`said` is the message with its secrets masked."""
+        words = json.dumps(self.payload, default=str)[:10_000]
+        code = self.detail.get("status_code") or self.detail.get("code")
+        status = code if self.status == 200 and isinstance(code, int) and 400 <= code < 600 else self.status
+        kind = next((kind for kind, pattern in _BY_WORDS if re.search(pattern, words, re.I)), None)
+        if kind is None or (kind is ContextTooLongError and status == 429):
+            transient = (status == 200 or status >= 500) and not re.search(_NOT_WORTH_RETRYING, words, re.I)
+            kind = _BY_STATUS.get(status, OverloadedError if transient else BadRequestError)
+        if status == 403 and re.search("flagged|moderation", words):
+            kind = BadRequestError
+        request_id = next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
+        if request_id is None and isinstance(self.payload, dict):
+            request_id = self.payload.get("request_id")
+        error = kind(
+            said[:_LONGEST_MESSAGE], status=status, request_id=request_id, retry_after=_retry_after(headers, words)
+        )
+        error.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), error.retryable)
+        return error
+
+
+def _retry_after(headers: Mapping[str, str], words: str) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    if "retry-after" in headers:
+        from email.utils import mktime_tz, parsedate_tz
+
+        if date := parsedate_tz(headers["retry-after"]):
+            return max(mktime_tz(date) - time.time(), 0)
+    in_body = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', words)
+    return float(in_body[1]) if in_body else None

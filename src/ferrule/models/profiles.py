@@ -1,0 +1,108 @@
+"""What is known about providers and model families, as one table. A model that matches no row gets the defaults."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Profile:
+    refuses: frozenset[str] = frozenset()  # Settings, and "reasoning=LEVEL". Rows add to these.
+    refuses_while_reasoning: frozenset[str] = frozenset()
+    reasons_by_default: bool = False
+    tools_exclude_reasoning: bool = False
+    thinking: Literal["effort", "adaptive", "budget", "toggle", "nested"] = "effort"
+    thinking_off: str = "disabled"
+    bound_thinking: bool = False  # Thinking is rejected if anything before it has changed.
+    always_send_reasoning: bool = False
+    max_tokens_field: str = "max_tokens"
+    default_max_tokens: int = 8192  # Where the API demands one.
+    call_id: str = r"[A-Za-z0-9_-]{1,40}"
+    bridge_after_results: bool = False  # The template refuses a user's message straight after a result.
+    images: bool | None = None
+    images_in_results: bool = True
+    strict: bool = False
+    output_alone: bool = False
+    output_with_tools: bool = False
+    cache_marks: bool = False
+    ask_for_parallel_calls: bool = False
+
+
+def _refusing(*settings: str, levels: str = "") -> dict[str, Any]:
+    return {"refuses": frozenset({*settings, *(f"reasoning={level}" for level in levels.split())})}
+
+
+_OPENAI = "(openai|azure)/"
+_CLAUDE = r"(anthropic|bedrock)/.*claude-"
+_NATIVE_OUTPUT = {"output_alone": True, "output_with_tools": True}
+_REASONER = {"refuses_while_reasoning": frozenset({"temperature"})}
+
+# Each pattern is matched against the start of "provider/api:model", in lower case. Later rows win.
+# "openai" stands for OpenAI's own hosts and models; anything else behind that prefix counts as "compatible".
+_ROWS: tuple[tuple[str, dict[str, Any]], ...] = (
+    (r".*/(chat|ollama):", {"images_in_results": False}),
+    (r".*/(responses|assistants):", _refusing("stop")),
+    (r".*/assistants:", {"images": False}),
+    (_OPENAI, {"max_tokens_field": "max_completion_tokens", "strict": True, **_NATIVE_OUTPUT}),
+    (_OPENAI + r"\w+:(gpt-[34]|chatgpt)", _refusing("reasoning")),
+    (_OPENAI + r"\w+:(o\d|gpt-[5-9])", _REASONER | _refusing("stop")),
+    (_OPENAI + r"\w+:(o\d|gpt-5(-|$)|gpt-5\.[5-9]|gpt-[6-9])", {"reasons_by_default": True}),
+    (_OPENAI + r"\w+:(o\d|gpt-5(-|$)|.*astra|gpt-6\.[1-9]-sol)", _refusing(levels="none")),
+    (_OPENAI + r"\w+:gpt-5\.[1-5]", _refusing(levels="minimal")),
+    (_OPENAI + r"chat:(gpt-5\.[4-9]|gpt-[6-9])", {"tools_exclude_reasoning": True}),
+    (_OPENAI + r"chat:", _refusing(levels="max")),
+    (r"azure/chat:.*(mi|code|dev)stral", {"max_tokens_field": "max_tokens", "strict": False}),
+    (r"deepseek/", {"reasons_by_default": True, "refuses_while_reasoning": frozenset({"tool_choice"})}),
+    (r"deepseek/chat", {"thinking": "toggle", "always_send_reasoning": True, "images": False}),
+    (r"openrouter/chat", {"thinking": "nested"}),
+    (r"openrouter/.*claude", {"refuses_while_reasoning": frozenset({"tool_choice"})}),
+    (r"groq/.*gpt-oss", _refusing(levels="none minimal xhigh max")),
+    (r"mistral/", {"output_alone": True, **_refusing("stream_options")}),
+    (r"mistral/|(?!bedrock).*:.*(mi|magi|code|dev|mini)stral", {"call_id": r"[A-Za-z0-9]{9}"}),
+    (r"(?!mistral/|bedrock/).*:.*(mi|magi|code|dev|mini)stral", {"bridge_after_results": True}),
+    (r"(llamacpp|vllm|lmstudio|ollama)/(chat|ollama):", {"output_alone": True}),
+    (r"(llamacpp|lmstudio)/", _refusing("named_tool_choice")),
+    (r"llamacpp/", {"ask_for_parallel_calls": True}),
+    (r"ollama/", _refusing("tool_choice")),
+    (r".*/messages:", {"thinking": "budget"}),
+    (r"anthropic/", _refusing("temperature")),  # Version 2026-10-21 of the API has no sampling settings.
+    (r"bedrock/", {"images_in_results": False, "bridge_after_results": True}),
+    (r"bedrock/(?!.*(claude|nova|mistral-large|openai|qwen))", _refusing("tool_choice")),
+    (r"bedrock/.*(claude|nova)", {"images_in_results": True, "bridge_after_results": False}),
+    (r"bedrock/.*writer", _refusing("result_status")),
+    (
+        _CLAUDE,
+        {"thinking": "adaptive", "cache_marks": True, "default_max_tokens": 32_000, "bound_thinking": True}
+        | {"strict": True, **_NATIVE_OUTPUT, **_refusing(levels="minimal")},
+    ),
+    (_CLAUDE + r"(3|\w+-4(?!\d)|\w+-5($|-\d{8}|-v))", {"bound_thinking": False}),
+    (
+        _CLAUDE + r"(3|\w+-4(-[0-5](?!\d)|-\d{8}|$))",
+        {"thinking": "budget", "refuses_while_reasoning": frozenset({"temperature", "tool_choice"})},
+    ),
+    (
+        _CLAUDE + r"(3|\w+-4(-[01](?!\d)|-\d{8}|$))",
+        {"strict": False, "output_alone": False, "output_with_tools": False},
+    ),
+    (_CLAUDE + r"3", {"default_max_tokens": 4096, "cache_marks": False}),
+    (_CLAUDE + r"\w+-4-6", _REASONER),
+    (_CLAUDE + r"[a-z]+-(4-[7-9]|[5-9])", _refusing("temperature")),
+    (_CLAUDE + r"[a-z]+-[5-9]", {"reasons_by_default": True}),
+    (_CLAUDE + r"((opus|sonnet)-(5-[5-9]|[6-9])|(fable|mythos)-(5-[1-9]|[6-9]))", _refusing("tool_choice")),
+    (_CLAUDE + r"(opus-(5-[5-9]|[6-9])|fable|mythos)", _refusing(levels="none")),
+    (_CLAUDE + r"sonnet-(5-[5-9]|[6-9])", {"thinking_off": "between_tools"}),
+    (r"gemini/", _NATIVE_OUTPUT | _refusing(levels="max")),
+    (r"gemini/.*gemini-[12]", {"thinking": "budget", "output_with_tools": False, "images_in_results": False}),
+    (r"gemini/.*gemini-3", _refusing(levels="xhigh")),
+    (r"gemini/.*(-pro|argon|hydrogen)", _refusing(levels="none minimal")),
+)
+
+
+def profile_for(provider: str, api: str, model: str) -> Profile:
+    profile, subject = Profile(), f"{provider}/{api}:{model}".lower()
+    for pattern, facts in _ROWS:
+        if re.match(pattern, subject):
+            profile = replace(profile, **facts | {"refuses": profile.refuses | facts.get("refuses", frozenset())})
+    return profile

@@ -1,0 +1,33 @@
+"""Estimates a request's size without a tokenizer."""
+
+import json
+import re
+
+from ferrule.messages import Message
+from ferrule.models.backend import Request
+
+# Tokenizers keep a common word whole, and split long words, numbers and other scripts into short runs.
+_TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s{1,16}| ?[\u00c0-\u06ff]{1,3}|.")
+_PER_MESSAGE, _PER_TOOL, _PER_IMAGE = 4, 8, 1200
+
+
+def estimate_tokens(request: Request) -> int:
+    preamble = request.instructions, request.tools
+    counts, added = request.memo.resume(estimate_tokens, preamble, request.messages, lambda: [_preamble(request)])
+    counts += map(_message, added)
+    return sum(counts)
+
+
+def _preamble(request: Request) -> int:
+    tools = (f"{tool.name} {tool.description} {json.dumps(tool.parameters)}" for tool in request.tools)
+    return _PER_MESSAGE + _text(request.instructions) + sum(_PER_TOOL + _text(tool) for tool in tools)
+
+
+def _message(message: Message) -> int:
+    calls = (f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in message.tool_calls)
+    fixed = _PER_MESSAGE + _PER_IMAGE * len(message.images)
+    return fixed + _text(message.content) + sum(_PER_TOOL + _text(call) for call in calls)
+
+
+def _text(text: str) -> int:
+    return _TOKEN.subn("", text)[1]

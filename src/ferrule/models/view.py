@@ -1,0 +1,64 @@
+"""A history as it is sent: every call answered once, in order, by a result that is not too long."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from ferrule.messages import Message, ToolCall
+from ferrule.tools.results import shorten
+
+_UNANSWERED = "No result was recorded for this call, so whether it ran is unknown."
+
+
+@dataclass
+class View:
+    result_chars: int
+    messages: list[Message] = field(default_factory=list)
+    system: list[str] = field(default_factory=list)
+    call_ids: set[str] = field(default_factory=set)
+
+    def extend(self, history: Sequence[Message]) -> None:
+        # A result belongs to the latest call with its id, however far back. One with no call is left out.
+        results: dict[tuple[int, int], Message] = {}
+        waiting: dict[str, list[tuple[int, int]]] = {}
+        for at, message in enumerate(history):
+            if message.role == "tool" and waiting.get(message.tool_call_id):
+                results[waiting[message.tool_call_id].pop(0)] = message
+            waiting.update({call.id: [] for call in message.tool_calls})
+            for number, call in enumerate(message.tool_calls):
+                waiting[call.id].append((at, number))
+        for at, message in enumerate(history):
+            if message.role == "system":
+                self.system.append(message.content)
+            elif message.tool_calls:
+                self._add_round(message, [results.get((at, number)) for number in range(len(message.tool_calls))])
+            elif message.role != "tool" and (message.content.strip() or message.images):
+                self.messages.append(message)
+
+    def _add_round(self, asking: Message, results: list[Message | None]) -> None:
+        calls = with_unique_ids(asking.tool_calls, self.call_ids)
+        self.call_ids.update(call.id for call in calls)
+        self.messages.append(asking if calls == asking.tool_calls else replace(asking, tool_calls=calls))
+        for call, result in zip(calls, results, strict=True):
+            result = result or Message("tool", _UNANSWERED, is_error=True)
+            # Several APIs refuse an empty result.
+            content = shorten(result.content, self.result_chars) if result.content.strip() else "(empty result)"
+            if (content, call.id, call.name) != (result.content, result.tool_call_id, result.tool_name):
+                result = replace(result, content=content, tool_call_id=call.id, tool_name=call.name)
+            self.messages.append(result)
+
+
+def with_unique_ids(calls: tuple[ToolCall, ...], taken: set[str]) -> tuple[ToolCall, ...]:
+    """New ids are counted, not random, so that a replayed run sends the same requests."""
+    used: set[str] = set()
+    given: Container[str] = {call.id for call in calls}
+    fresh = (id for number in count(len(taken) + 1) if (id := f"call_{number}") not in taken and id not in given)
+    unique = []
+    for call in calls:
+        if call.id and (call.id in taken or call.id in used):
+            call = replace(call, id=next(fresh), repairs=(*call.repairs, f"replaced the duplicate id {call.id!r}"))
+        elif not call.id:
+            call = replace(call, id=next(fresh))
+        used.add(call.id)
+        unique.append(call)
+    return tuple(unique)

@@ -1,0 +1,270 @@
+"""OpenAI's Chat Completions, and the many servers that imitate it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from ferrule.errors import BadRequestError, FerruleError
+from ferrule.messages import FinishReason, Message
+from ferrule.models.backend import Request
+from ferrule.models.draft import DraftCall
+from ferrule.models.failures import RejectedCallError, ReportedError
+from ferrule.models.wire import openai
+from ferrule.models.wire.codec import Codec, Decoder, Json, Target, pruned
+from ferrule.models.wire.framing import DONE
+from ferrule.models.wire.transcript import Transcript
+from ferrule.redaction import redact
+from ferrule.tools.tool import Tool
+
+
+class ChatCodec(Codec):
+    def path(self, request: Request) -> str:
+        return "/chat/completions"
+
+    def declare(self, tools: Sequence[Tool[..., Any]], transcript: Transcript) -> list[Json]:
+        return [
+            {"type": "function", "function": openai.function(tool, transcript.wire_name(tool.name), self.target)}
+            for tool in tools
+        ]
+
+    def write(self, message: Message, transcript: Transcript) -> None:
+        entry: Json = {"role": message.role, "content": message.content}
+        if message.role == "tool":
+            entry["tool_call_id"] = transcript.wire_id(message.tool_call_id)
+        elif message.role == "assistant":
+            entry |= self._assistant(message, transcript)
+        elif message.images:
+            entry["content"] = [{"type": "text", "text": message.content}] if message.content else []
+            entry["content"] += [
+                {"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images
+            ]
+        transcript.add(entry)
+
+    def _assistant(self, message: Message, transcript: Transcript) -> Json:
+        native = self.native(message)
+        calls = [
+            {
+                "id": transcript.wire_id(call.id),
+                "type": "function",
+                "function": {"name": transcript.wire_name(call.name), "arguments": openai.arguments_text(call)},
+                **pruned({"extra_content": native.get("extra_content", {}).get(str(number))}),
+            }
+            for number, call in enumerate(message.tool_calls)
+        ]
+        entry = pruned({"tool_calls": calls, "reasoning_details": native.get("reasoning_details")})
+        if native.get("reasoning_field") == "content":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": message.reasoning}]}
+            entry["content"] = [thought, *([{"type": "text", "text": message.content}] if message.content else [])]
+        elif "reasoning_field" in native and "reasoning_details" not in native:
+            entry[native["reasoning_field"]] = message.reasoning
+        elif self.profile.always_send_reasoning:
+            entry["reasoning_content"] = ""
+        return entry
+
+    def effort(self, request: Request) -> str | None:
+        if not (self.profile.tools_exclude_reasoning and request.tools):
+            return super().effort(request)
+        if "reasoning=none" in self.refused:
+            raise BadRequestError(f'{self.target.model} cannot call tools on Chat Completions. Pass api="responses".')
+        if self.settings.reasoning not in (None, "none"):
+            self.leave_out('reasoning together with tools (api="responses" does)')
+        return "none"
+
+    def adapt(self, error: BadRequestError, request: Request) -> bool:
+        field = self.profile.max_tokens_field
+        if field not in self.refused and re.search(
+            rf"\b{field}\b.*(not supported|not permitted|forbidden)", str(error)
+        ):
+            self.refused.add(field)
+            return True
+        return not isinstance(error, RejectedCallError) and super().adapt(error, request)
+
+    def body(self, request: Request, transcript: Transcript) -> Json:
+        system = [{"role": "system", "content": request.instructions}] if request.instructions else []
+        (max_tokens,) = {"max_tokens", "max_completion_tokens"} - {self.profile.max_tokens_field}
+        if self.profile.max_tokens_field not in self.refused:
+            max_tokens = self.profile.max_tokens_field
+        body = {
+            "model": self.target.model,
+            "messages": [*system, *transcript.entries()],
+            "tools": transcript.declarations,
+            "temperature": self.setting("temperature", request),
+            max_tokens: self.settings.max_tokens,
+            "stop": self.setting("stop", request),
+            **self._reasoning(self.effort(request)),
+        }
+        if request.tool_choice in ("none", "required"):
+            body["tool_choice"] = request.tool_choice
+        elif request.forces_call:
+            body["tool_choice"] = {"type": "function", "function": {"name": transcript.wire_name(request.tool_choice)}}
+        if request.tools and self.allows("parallel_tool_calls", request):
+            # llama.cpp allows one call a step unless it is told otherwise.
+            default = True if self.profile.ask_for_parallel_calls else None
+            body["parallel_tool_calls"] = (
+                default if request.parallel_tool_calls is None else request.parallel_tool_calls
+            )
+        if request.output_schema:
+            body["response_format"] = {
+                "type": "json_schema",
+                "json_schema": openai.output_format(request.output_schema),
+            }
+        if request.stream:
+            body["stream"] = True
+            body["stream_options"] = {"include_usage": True} if self.allows("stream_options", request) else None
+        return body
+
+    def _reasoning(self, effort: str | None) -> Json:
+        if effort and self.profile.thinking == "nested":
+            return {"reasoning": {"effort": effort}}
+        if effort == "none" and self.profile.thinking == "toggle":
+            return {"thinking": {"type": "disabled"}}
+        return {"reasoning_effort": effort}
+
+    def decoder(self, request: Request, transcript: Transcript) -> Decoder:
+        return ChatDecoder(self.target, request, transcript)
+
+
+class ChatDecoder(Decoder):
+    finishes: ClassVar[dict[str, FinishReason]] = {
+        "length": "length",
+        "model_length": "length",
+        "max_tokens": "length",
+        "content_filter": "refusal",
+    }
+
+    def __init__(self, target: Target, request: Request, transcript: Transcript) -> None:
+        super().__init__(target, request, transcript)
+        self._open_calls: dict[Any, DraftCall] = {}
+        self._details: dict[tuple[Any, ...], tuple[Json, dict[str, list[str]]]] = {}
+        self._refused = False
+
+    def read(self, payload: Json) -> None:
+        if payload is DONE:
+            self.draft.finish = self.draft.finish or "stop"
+            return
+        if "id" not in self.draft.metadata or "citations" in payload:
+            self.keep(payload, "id", "model", "system_fingerprint", "service_tier", "provider", "citations")
+        if usage := payload.get("usage") or (payload.get("x_groq") or {}).get("usage"):
+            self._count(usage)
+        for choice in (payload.get("choices") or ())[:1]:
+            whole = choice.get("message") if not choice.get("delta") else None
+            if not (whole and self.draft.has_content):  # Some servers repeat the whole message in a last chunk.
+                self._read_message(whole or choice.get("delta") or {}, whole=bool(whole))
+            reason = choice.get("finish_reason") or ("stop" if whole and "delta" not in choice else None)
+            if reason in ("error", "insufficient_system_resource") or choice.get("error"):
+                raise ReportedError(choice.get("error") or f"the reply ended with {reason}")
+            self.finish(reason)
+
+    def _read_message(self, message: Json, *, whole: bool) -> None:
+        draft, content = self.draft, message.get("content")
+        if len(message) == 1 and type(content) is str:  # Most chunks of a stream.
+            draft.add_text(content)
+            return
+        for field in ("reasoning_content", "reasoning"):
+            if message.get(field) and isinstance(message[field], str):
+                draft.add_reasoning(message[field])
+                draft.native["reasoning_field"] = field
+                break
+        for detail in message.get("reasoning_details") or ():
+            self._read_detail(detail, whole=whole)
+        parts: list[Any] = content if isinstance(content, list) else [{"text": content}]
+        for part in parts:
+            if isinstance(part.get("thinking"), list):
+                draft.add_reasoning("".join(piece.get("text", "") for piece in part["thinking"]))
+                draft.native["reasoning_field"] = "content"
+            elif part.get("type", "text") == "text":
+                draft.add_text(part.get("text"))
+        if message.get("refusal"):
+            draft.add_text(message["refusal"])
+            self._refused = True
+        draft.note("citations", *message.get("annotations") or ())
+        draft.note("server_tools", *message.get("executed_tools") or ())
+        for fragment in message.get("tool_calls") or ():
+            self._read_call(fragment, whole=whole)
+
+    def _read_call(self, fragment: Json, *, whole: bool) -> None:
+        function, id = fragment.get("function") or {}, fragment.get("id")
+        name, arguments = function.get("name"), function.get("arguments")
+        call = None if whole else self._open_calls.get(fragment.get("index"))
+        if call is None or (name and call.name and self._starts_another(call, id, name, arguments)):
+            call = self._open_calls[fragment.get("index")] = self.add_call(id, name)
+        call.id = call.id or str(id or "")
+        call.name = call.name or self.transcript.real_name(name or "")
+        self.draft.add_arguments(call, arguments)
+        if fragment.get("extra_content"):
+            self.draft.native.setdefault("extra_content", {})[str(call.index)] = fragment["extra_content"]
+
+    def _starts_another(self, call: DraftCall, id: str | None, name: str, arguments: Any) -> bool:
+        """Some servers give every call index 0 and no id, while others repeat the id and name on each fragment."""
+        if (id and call.id and id != call.id) or self.transcript.real_name(name) != call.name or call.value is not None:
+            return True
+        if not call.pieces or not call.pieces[-1].rstrip().endswith("}") or (id and not arguments):
+            return False
+        try:
+            json.loads("".join(call.pieces))
+        except (ValueError, RecursionError):
+            return False
+        return True
+
+    def _read_detail(self, detail: Json, *, whole: bool) -> None:
+        # Encrypted blocks come whole, and several may share an index.
+        apart = len(self._details) if whole or "data" in detail else None
+        fields, texts = self._details.setdefault((detail.get("type"), detail.get("index"), apart), ({}, {}))
+        for key, value in detail.items():
+            if key in ("text", "summary") and isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            elif value or key not in fields:
+                fields[key] = value
+
+    def _count(self, usage: Json) -> None:
+        fed, written = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+        self.draft.count(
+            input_tokens=usage.get("prompt_tokens"),
+            output_tokens=usage.get("completion_tokens"),
+            cache_read_tokens=fed.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"),
+            cache_write_tokens=fed.get("cache_write_tokens") or usage.get("cache_creation_input_tokens"),
+            reasoning_tokens=written.get("reasoning_tokens") or usage.get("reasoning_tokens"),
+        )
+        # With the user's own upstream key, OpenRouter's figure is only its fee.
+        if isinstance(usage.get("cost"), int | float) and not usage.get("is_byok"):
+            self.draft.reported_cost = usage["cost"]
+
+    def close(self) -> None:
+        draft = self.draft
+        if self._refused:
+            draft.finish = "refusal"
+        for call in draft.calls:
+            call.repairs += () if call.id else ("gave the call an id, since it had none",)
+        if self._details:
+            draft.native["reasoning_details"] = [
+                fields | {key: "".join(pieces) for key, pieces in texts.items()}
+                for fields, texts in self._details.values()
+            ]
+
+    @contextmanager
+    def reading_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ReportedError as reported:
+            if reported.detail.get("code") != "tool_use_failed":
+                raise
+            raise self._rejected(reported) from None
+
+    def _rejected(self, reported: ReportedError) -> FerruleError:
+        """Groq checks calls itself, and fails the request where the model only needed telling."""
+        try:
+            written = json.loads(reported.detail["failed_generation"])
+            call = self.add_call(None, written["name"], written.get("arguments"))
+            call.problem = f"the provider rejected this call. {reported.message[:400]}"
+        except (KeyError, TypeError, ValueError):
+            pass
+        self.draft.finish = "malformed"
+        reply = self.reply()
+        said = redact(reported.message, self.request.secrets(reply.tool_calls))
+        error = RejectedCallError(f"The provider rejected a call by {self.target.model}: {said}", status=400)
+        error.reply = reply
+        return error

@@ -1,0 +1,284 @@
+"""What the codecs of all APIs share."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from ferrule.errors import BadRequestError, FerruleError
+from ferrule.messages import FinishReason, Message, Reply
+from ferrule.models.backend import Capabilities, Request, Settings
+from ferrule.models.draft import Draft, DraftCall
+from ferrule.models.failures import ReportedError
+from ferrule.models.profiles import Profile
+from ferrule.models.wire.transcript import Transcript, dumps, encoded_list
+from ferrule.tools.tool import Tool
+
+Json = dict[str, Any]
+
+THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 24_576}
+
+_REFUSAL = re.compile(
+    r"unsupported|(not|n't) support|deprecated|not (permitted|allowed)|unknown|unrecognized|extra.(inputs|forbidden)",
+    re.I,
+)
+_NAMED_IN_REFUSALS = {
+    "tool_choice": r"tool_?choice",
+    "parallel_tool_calls": r"parallel_tool_calls",
+    "stream_options": r"stream_options",
+    "temperature": r"temperature",
+    "stop": r"\bstop(_?sequences)?\b",
+    "reasoning": r"reasoning|think",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    model: str
+    origin: str  # Who may be sent this model's signatures.
+    price_list: str | None
+    profile: Profile
+    settings: Settings
+    options: Json  # The entries of `extra` that are not for the body.
+
+
+@dataclass(frozen=True, slots=True)
+class FollowUp:
+    """A further request that the same step needs."""
+
+    method: str
+    path: str
+    body: bytes = b""
+    wait: float = 0
+
+
+class Codec(ABC):
+    """Encodes requests for one model on one API."""
+
+    has_choice_none: ClassVar[bool] = True
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.profile, self.settings = target, target.profile, target.settings
+        self.capabilities = Capabilities(
+            images=self.profile.images,
+            output_alone=self.profile.output_alone,
+            output_with_tools=self.profile.output_with_tools,
+            context_window=self.settings.context_window,
+        )
+        self.extra = {key: value for key, value in self.settings.extra.items() if key not in target.options}
+        self.refused = set(self.profile.refuses)
+        self._warned: set[str] = set()
+
+    @abstractmethod
+    def declare(self, tools: Sequence[Tool[..., Any]], transcript: Transcript) -> list[Json]: ...
+
+    @abstractmethod
+    def write(self, message: Message, transcript: Transcript) -> None: ...
+
+    @abstractmethod
+    def body(self, request: Request, transcript: Transcript) -> Json:
+        """Fields that are None or empty are left out."""
+
+    @abstractmethod
+    def path(self, request: Request) -> str: ...
+
+    @abstractmethod
+    def decoder(self, request: Request, transcript: Transcript) -> Decoder: ...
+
+    def encode(self, request: Request) -> tuple[str, bytes, Decoder]:
+        request, instruction = self._fit_choice(request)
+        basis = request.instructions, request.tools, self.capabilities
+        transcript, added = request.memo.resume(self, basis, request.messages, lambda: self._start(request))
+        previous = request.messages[-len(added) - 1].role if len(added) < len(request.messages) else ""
+        self._write_all(added, previous, transcript)
+        if instruction and request.messages[-1].role != "assistant":
+            transcript = transcript.branch()
+            self._write_all([Message("user", instruction)], request.messages[-1].role, transcript)
+        decoder = self.decoder(request, transcript)
+        body = merged(merged(pruned(self.body(request, transcript)), request.constraint), self.extra_for(request))
+        try:
+            return self.path(request), dumps(body), decoder
+        except TypeError as error:
+            raise FerruleError(f"extra= must hold only JSON values: {error}.") from None
+
+    def extra_for(self, request: Request) -> Json:
+        return self.extra
+
+    def adapt(self, error: BadRequestError, request: Request) -> bool:
+        """Learn from a refusal that the table did not foresee. True if the request is worth sending again."""
+        said = str(error).partition(": ")[2]
+        if not _REFUSAL.search(said):
+            return False
+        asked = {
+            "tool_choice": request.forces_call,
+            "parallel_tool_calls": request.parallel_tool_calls is not None,
+            "stream_options": request.stream,
+            "temperature": self.settings.temperature is not None,
+            "stop": bool(self.settings.stop),
+            "reasoning": self.settings.reasoning is not None,
+        }
+        for setting, pattern in _NAMED_IN_REFUSALS.items():
+            if asked[setting] and setting not in self.refused and re.search(pattern, said, re.I):
+                self.refused.add(setting)
+                return True
+        return False
+
+    def effort(self, request: Request) -> str | None:
+        effort = self.settings.reasoning
+        if effort and (self.refused & {"reasoning", f"reasoning={effort}"} or self.capabilities.thinking is False):
+            return (
+                self.leave_out(f"reasoning={effort!r}") if effort != "none" or self.profile.reasons_by_default else None
+            )
+        return effort
+
+    def allows(self, setting: str, request: Request) -> bool:
+        if setting in self.profile.refuses_while_reasoning:
+            effort = self.effort(request)
+            if self.profile.reasons_by_default if effort is None else effort != "none":
+                return False
+        return setting not in self.refused
+
+    def setting(self, name: str, request: Request) -> Any:
+        """The user's `temperature` or `stop`, if this model takes it."""
+        value = getattr(self.settings, name)
+        if value is None or value == ():
+            return None
+        if not self.allows(name, request):
+            return self.leave_out(name)
+        return list(value) if isinstance(value, tuple) else value
+
+    def leave_out(self, what: str) -> Any:
+        if what not in self._warned:
+            self._warned.add(what)
+            warnings.warn(f"{self.target.model} does not accept {what} here, so it is left out.", stacklevel=1)
+
+    def native(self, message: Message) -> Json:
+        """What this same model attached to the message, unless the message was changed since."""
+        if message.native is None or message.native.origin != self.target.origin:
+            return {}
+        data = message.native.data
+        unchanged = (data.get("text_length"), data.get("calls")) == (len(message.content), len(message.tool_calls))
+        return data if unchanged else {}
+
+    def _start(self, request: Request) -> Transcript:
+        transcript = Transcript((tool.name for tool in request.tools), self.profile.call_id)
+        transcript.declarations = encoded_list(self.declare(request.tools, transcript))
+        if self.profile.bound_thinking:
+            transcript.note_preamble([request.instructions, transcript.declarations])
+        return transcript
+
+    def _fit_choice(self, request: Request) -> tuple[Request, str]:
+        """A choice that the API cannot enforce is asked for in words."""
+        choice = request.tool_choice
+        if not request.tools:
+            return replace(request, tool_choice="auto"), ""
+        if choice == "none" and not self.has_choice_none:
+            return request, "Answer in words now. Do not call any tool."
+        if request.forces_call and not self.allows("tool_choice", request):
+            wanted = "one of the tools" if choice == "required" else f"the tool {choice}"
+            return replace(request, tool_choice="auto"), f"Call {wanted} now."
+        if request.forces_call and choice != "required" and "named_tool_choice" in self.refused:
+            only = tuple(tool for tool in request.tools if tool.name == choice)
+            return replace(request, tools=only, tool_choice="required"), ""
+        return request, ""
+
+    def _write_all(self, messages: Sequence[Message], previous: str, transcript: Transcript) -> None:
+        for message in self._place_images(messages):
+            if message.role == "user" and previous == "tool" and self.profile.bridge_after_results:
+                self.write(Message("assistant", "I have the results."), transcript)
+            self.write(message, transcript)
+            transcript.has_calls |= bool(message.tool_calls)
+            previous = message.role
+
+    def _place_images(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """Where a result cannot hold pictures, they follow the step's last result as a user's message."""
+        lifted: list[Message] = []
+        for message in messages:
+            if message.role != "tool":
+                yield from lifted
+                lifted.clear()
+            if message.images and self.capabilities.images is False:
+                self.leave_out("images")
+                message = replace(message, content=f"{message.content}\n[This model cannot see images.]", images=())
+            elif message.images and message.role == "tool" and not self.profile.images_in_results:
+                lifted.append(Message("user", f"The images in the result of {message.tool_name}:", message.images))
+                message = replace(message, images=())
+            yield message
+        yield from lifted
+
+
+class Decoder(ABC):
+    """Reads one reply, whole or as a stream. What it does not know is kept or skipped."""
+
+    finishes: ClassVar[Mapping[str, FinishReason]]
+
+    def __init__(self, target: Target, request: Request, transcript: Transcript) -> None:
+        self.target, self.request, self.transcript = target, request, transcript
+        self.draft = Draft()
+        self._prefix = transcript.fingerprint() if target.profile.bound_thinking else None
+
+    @abstractmethod
+    def read(self, payload: Json) -> None: ...
+
+    def feed(self, payload: Json) -> None:
+        if payload.get("error") and "output" not in payload:
+            raise ReportedError(payload)
+        self.read(payload)
+
+    @contextmanager
+    def reading_errors(self) -> Iterator[None]:
+        """For errors that mean something particular on this API."""
+        yield
+
+    def follow_up(self) -> FollowUp | None:
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Called once, when the last payload has been read."""
+
+    def add_call(self, id: str | None, name: str | None, arguments: Any = None) -> DraftCall:
+        return self.draft.add_call(id, self.transcript.real_name(str(name or "")), arguments)
+
+    def finish(self, reason: str | None) -> None:
+        if reason:
+            self.draft.finish = self.finishes.get(reason, "stop")
+            self.draft.metadata["finish_reason"] = reason
+
+    def keep(self, source: Json, *keys: str) -> None:
+        self.draft.metadata.update((key, source[key]) for key in keys if source.get(key))
+
+    def reply(self) -> Reply:
+        self.close()
+        draft, target = self.draft, self.target
+        if draft.native:
+            draft.native |= {
+                "text_length": sum(map(len, draft.text)),
+                "calls": len(draft.calls),
+                "prefix": self._prefix,
+            }
+        model = str(draft.metadata.setdefault("model", target.model))
+        return draft.reply(self.request.limits, model=model, origin=target.origin, price_list=target.price_list)
+
+
+def pruned(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value is not None and value not in ("", [], {})}
+
+
+def merged(base: Json, over: Json) -> Json:
+    """Objects merge, lists join, and None removes a field."""
+    result = dict(base)
+    for key, value in over.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = merged(base[key], value)
+        elif isinstance(value, list) and isinstance(base.get(key), list):
+            result[key] = base[key] + value
+        else:
+            result[key] = value
+    return result

@@ -1,0 +1,30 @@
+"""What OpenAI's APIs have in common."""
+
+import json
+from typing import Any
+
+from ferrule.messages import ToolCall
+from ferrule.models.wire.codec import Json, Target, pruned
+from ferrule.models.wire.schemas import OPENAI_STRICT, count_optional_members, portable, strict
+from ferrule.tools.tool import Tool
+
+
+def function(tool: Tool[..., Any], name: str, target: Target) -> Json:
+    wanted = target.settings.strict
+    if wanted is None:  # Strict mode makes the model send null for optional arguments, so that is left to the user.
+        wanted = target.profile.strict and not count_optional_members(tool.parameters)
+    schema = strict(tool.parameters, OPENAI_STRICT) if wanted else None
+    parameters = schema or portable(tool.parameters)
+    return pruned(
+        {"name": name, "description": tool.description, "parameters": parameters, "strict": True if schema else None}
+    )
+
+
+def output_format(schema: Json) -> Json:
+    enforced = strict(schema, OPENAI_STRICT)
+    return {"name": "answer", "schema": enforced or portable(schema), "strict": enforced is not None}
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Always valid JSON, since servers parse past calls and would fail every later request on a malformed one."""
+    return json.dumps(call.arguments, ensure_ascii=False)

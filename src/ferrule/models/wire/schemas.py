@@ -1,0 +1,177 @@
+"""A tool's schema as each API accepts it. Calls are always checked against the original."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.tools.schemas import Schema, branches, map_children, resolve, rewrite, subschemas, types
+
+_DEFINITIONS = ("$defs", "definitions")
+_STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref"}
+_UNSPOKEN = {"$schema", "$id", "$comment", "title", "discriminator", "writeOnly", "readOnly", "deprecated"}
+_BEYOND_STRICT = {"allOf", "not", "if", "dependentSchemas", "dependentRequired", "patternProperties", "prefixItems"}
+_STRICT_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_FANCY_REGEX = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
+_MOST_INLINED, _MOST_PROPERTIES, _MOST_CHOICES, _DEEPEST_STRICT, _LONGEST_STRICT = 2000, 5000, 1000, 10, 120_000
+
+
+@dataclass(frozen=True, slots=True)
+class StrictRules:
+    keeps: Collection[str]  # Constraints that the API enforces. Others move to the description.
+    all_required: bool
+    recursion: bool
+
+
+OPENAI_STRICT = StrictRules(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
+    | {"pattern", "format"},
+    all_required=True,
+    recursion=True,
+)
+CLAUDE_STRICT = StrictRules({"pattern", "format", "default"}, all_required=False, recursion=False)
+
+
+def portable(schema: Schema) -> Schema:
+    """What every API demands: a plain object at the top, and `items` on each array."""
+    root = dict(resolve(schema, schema))
+    alternatives = [resolve(branch, schema) for branch in branches(root)]
+    members = dict(root.get("properties", {}))
+    for name in dict.fromkeys(name for branch in alternatives for name in branch.get("properties", ())):
+        options = [branch["properties"][name] for branch in alternatives if name in branch.get("properties", ())]
+        members.setdefault(name, options[0] if options.count(options[0]) == len(options) else {"anyOf": options})
+    if alternatives:
+        needs = " or ".join(f"({', '.join(branch.get('required', ()))})" for branch in alternatives)
+        root["description"] = f"{root.get('description', '')} Give one of these sets of arguments: {needs}.".strip()
+    kept = {key: value for key, value in root.items() if key not in ("anyOf", "oneOf", "not", "enum", "$schema")}
+    portable_schema: Schema = rewrite(kept | {"type": "object", "properties": members}, _with_items)
+    return portable_schema
+
+
+def _with_items(schema: Schema) -> Schema:
+    if isinstance(schema.get("items"), list):  # A tuple, as older drafts write it.
+        schema["prefixItems"] = schema.pop("items")
+    if "array" in types(schema) and not isinstance(schema.get("items"), dict):
+        schema["items"] = {"anyOf": schema["prefixItems"]} if schema.get("prefixItems") else {}
+    return schema
+
+
+def inlined(root: Schema) -> Schema:
+    """With no references. Where a schema holds itself, the inner one gives only its type."""
+    budget = _MOST_INLINED
+
+    def expand(schema: Any, within: tuple[str, ...]) -> Any:
+        nonlocal budget
+        if not isinstance(schema, dict):
+            return schema
+        budget -= 1
+        reference, resolved = schema.get("$ref"), resolve(schema, root)
+        if reference and (reference in within or budget < 0):
+            return {key: resolved[key] for key in ("type", "description") if key in resolved}
+        bare = {key: value for key, value in resolved.items() if key not in _DEFINITIONS}
+        return map_children(bare, lambda child: expand(child, (*within, reference) if reference else within))
+
+    expanded: Schema = expand(root, ("#",))
+    return expanded
+
+
+def is_recursive(root: Schema) -> bool:
+    cleared: set[str] = set()
+
+    def loops(schema: Schema, within: frozenset[str]) -> bool:
+        bare = {key: value for key, value in schema.items() if key not in _DEFINITIONS}
+        for reference in {part["$ref"] for part in subschemas(bare) if "$ref" in part} - cleared:
+            if reference in within or loops(resolve({"$ref": reference}, root), within | {reference}):
+                return True
+            cleared.add(reference)
+        return False
+
+    return loops(root, frozenset("#"))
+
+
+def count_optional_members(schema: Schema) -> int:
+    return sum(len(part.get("properties", {}).keys() - part.get("required", ())) for part in subschemas(schema))
+
+
+def can_be_enforced(schema: Schema) -> bool:
+    """Whether every API with structured output takes this schema."""
+    return strict(schema, CLAUDE_STRICT) is not None
+
+
+def strict(original: Schema, rules: StrictRules) -> Schema | None:
+    """The schema for an API's strict mode, or None if that mode would forbid calls that the original allows."""
+    if branches(original):
+        return None
+    schema, recursive = portable(original), is_recursive(original)
+    if recursive and not rules.recursion:
+        return None
+    schema = schema if recursive else inlined(schema)
+    parts = list(subschemas(schema))
+    if (
+        not all(_is_strict_material(part, top=part is schema) for part in parts)
+        or sum(len(part.get("properties", ())) for part in parts) > _MOST_PROPERTIES
+        or sum(len(part.get("enum", ())) for part in parts) > _MOST_CHOICES
+        or _depth(schema) > _DEEPEST_STRICT
+        or len(json.dumps(schema)) > _LONGEST_STRICT
+    ):
+        return None
+    strict_schema: Schema = rewrite(schema, lambda part: _tighten(part, rules))
+    return strict_schema
+
+
+def _is_strict_material(schema: Schema, *, top: bool) -> bool:
+    if "$ref" in schema:
+        return bool(re.fullmatch(r"#(/\$defs/[^/]+)?", schema["$ref"]))
+    if schema.keys() & _BEYOND_STRICT or not (types(schema) or branches(schema) or schema.keys() & {"enum", "const"}):
+        return False
+    if "object" not in types(schema):
+        return True
+    members = schema.get("properties", {})
+    closed = schema.get("additionalProperties", not (members or top)) is False
+    typed = all(isinstance(member, dict) for member in members.values())
+    return closed and typed and not branches(schema) and members.keys() >= set(schema.get("required", ()))
+
+
+def _depth(schema: Any) -> int:
+    if not isinstance(schema, dict):
+        return 0
+    depths = [0]
+    map_children(schema, lambda child: depths.append(_depth(child)))
+    return max(depths) + ("properties" in schema)
+
+
+def _tighten(schema: Schema, rules: StrictRules) -> Schema:
+    if "$ref" in schema:
+        return {"$ref": schema["$ref"]}
+    if branches(schema):
+        schema = {key: value for key, value in schema.items() if key not in ("type", "oneOf")} | {
+            "anyOf": branches(schema)
+        }
+    enforced = set(rules.keeps)
+    enforced -= {"format"} if schema.get("format") not in _STRICT_FORMATS else set()
+    enforced -= {"pattern"} if _FANCY_REGEX.search(schema.get("pattern", "")) else set()
+    tight = keeping(schema, _STRUCTURE | enforced)
+    if "object" in types(tight):
+        tight["additionalProperties"] = False
+        if rules.all_required:
+            required, members = tight.get("required", ()), tight.get("properties", {})
+            tight["properties"] = {name: part if name in required else _or_null(part) for name, part in members.items()}
+            tight["required"] = list(members)
+    return tight
+
+
+def _or_null(schema: Schema) -> Schema:
+    if any("null" in types(part) for part in (schema, *branches(schema))):
+        return schema
+    described = {"description": schema["description"]} if "description" in schema else {}
+    return {"anyOf": [{key: schema[key] for key in schema if key != "description"}, {"type": "null"}], **described}
+
+
+def keeping(schema: Schema, keywords: Collection[str]) -> Schema:
+    """With only these keywords. The rest are told to the model in the description."""
+    kept = {key: value for key, value in schema.items() if key in keywords or key in (*_DEFINITIONS, "description")}
+    told = [f"{key}: {json.dumps(schema[key])}" for key in schema if key not in kept and key not in _UNSPOKEN]
+    if told:
+        kept["description"] = f"{kept.get('description', '')} ({', '.join(told)})".strip()
+    return kept
