@@ -1,0 +1,117 @@
+"""Ferrule lets any language model call any Python function, correctly, and accounts for every call.
+
+The names in `__all__` are the public API. Each is imported when it is first used.
+"""
+
+import logging
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ferrule.agent.agent import Agent
+    from ferrule.agent.chat import Chat
+    from ferrule.agent.decisions import Approve, Deny
+    from ferrule.agent.hooks import Hooks
+    from ferrule.agent.run import Run
+    from ferrule.errors import (
+        AuthenticationError,
+        BadRequestError,
+        ContextTooLongError,
+        FerruleError,
+        NetworkError,
+        OverloadedError,
+        ProviderError,
+        QuotaError,
+        RateLimitError,
+        ToolError,
+    )
+    from ferrule.events import (
+        ArgumentDelta,
+        CallFinished,
+        CallStarted,
+        ReasoningDelta,
+        StepFinished,
+        TextDelta,
+        ToolProgress,
+    )
+    from ferrule.limits import Budget, Limits
+    from ferrule.messages import CallRecord, Image, Message, Reply, ToolCall
+    from ferrule.models.dialects import parse_calls
+    from ferrule.models.model import Model
+    from ferrule.tools.context import Context
+    from ferrule.tools.results import Result
+    from ferrule.tools.tool import Tool, tool
+    from ferrule.usage import Usage
+
+__all__ = [
+    "Agent",
+    "Approve",
+    "ArgumentDelta",
+    "AuthenticationError",
+    "BadRequestError",
+    "Budget",
+    "CallFinished",
+    "CallRecord",
+    "CallStarted",
+    "Chat",
+    "Context",
+    "ContextTooLongError",
+    "Deny",
+    "FerruleError",
+    "Hooks",
+    "Image",
+    "Limits",
+    "Message",
+    "Model",
+    "NetworkError",
+    "OverloadedError",
+    "ProviderError",
+    "QuotaError",
+    "RateLimitError",
+    "ReasoningDelta",
+    "Reply",
+    "Result",
+    "Run",
+    "StepFinished",
+    "TextDelta",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolProgress",
+    "Usage",
+    "parse_calls",
+    "tool",
+]
+
+_HOMES = {
+    "agent.agent": "Agent",
+    "agent.chat": "Chat",
+    "agent.decisions": "Approve Deny",
+    "agent.hooks": "Hooks",
+    "agent.run": "Run",
+    "errors": "AuthenticationError BadRequestError ContextTooLongError FerruleError NetworkError OverloadedError "
+    "ProviderError QuotaError RateLimitError ToolError",
+    "events": "ArgumentDelta CallFinished CallStarted ReasoningDelta StepFinished TextDelta ToolProgress",
+    "limits": "Budget Limits",
+    "messages": "CallRecord Image Message Reply ToolCall",
+    "models.dialects": "parse_calls",
+    "models.model": "Model",
+    "tools.context": "Context",
+    "tools.results": "Result",
+    "tools.tool": "Tool tool",
+    "usage": "Usage",
+}
+
+logging.getLogger("ferrule").addHandler(logging.NullHandler())
+
+if not TYPE_CHECKING:  # Or type checkers would accept any name.
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return globals().setdefault(name, getattr(import_module(f"ferrule.{module}"), name))
+        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,51 @@
+"""The caller's functions that watch a run."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ferrule.errors import FerruleError
+from ferrule.messages import CallRecord, Message, Role
+from ferrule.runtime import Runtime
+from ferrule.tools.names import suggestion
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """Each may be sync or async. One that raises ends the run."""
+
+    on_tool_call: Callable[[CallRecord], Any] | None = None
+    on_tool_result: Callable[[CallRecord], Any] | None = None
+    on_new_message: Callable[[Role], Any] | None = None
+    on_end_message: Callable[[Message], Any] | None = None
+    on_error: Callable[[BaseException], Any] | None = None
+
+
+_NAMES = [field.name for field in fields(Hooks)]
+
+
+class Watchers:
+    def __init__(self, hooks: object) -> None:
+        self._functions: dict[str, list[Callable[[Any], Any]]] = {}
+        for source in hooks if isinstance(hooks, Sequence) else [] if hooks is None else [hooks]:
+            named = (
+                source if isinstance(source, Mapping) else {n: getattr(source, n) for n in dir(source) if n in _NAMES}
+            )
+            if not named and not isinstance(source, Mapping):
+                raise FerruleError(f"hooks= takes Hooks(...), or an object with any of: {', '.join(_NAMES)}.")
+            for name, function in named.items():
+                if name not in _NAMES:
+                    raise FerruleError(f"There is no hook {name!r}.{suggestion(name, _NAMES)}")
+                if function is not None:
+                    self._functions.setdefault(name, []).append(function)
+
+    async def tell(self, name: str, subject: Any, runtime: Runtime) -> None:
+        for function in self._functions.get(name, ()):
+            try:
+                if inspect.isawaitable(outcome := function(subject)):
+                    await runtime.resolve(outcome)
+            except FerruleError:
+                raise
+            except Exception as error:
+                raise FerruleError(f"The hook {name} raised {type(error).__name__}, which ended the run.") from error

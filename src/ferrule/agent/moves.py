@@ -1,0 +1,76 @@
+"""Decides what a run does next, from its recorded state alone."""
+
+from dataclasses import dataclass
+
+from ferrule.agent.turn import Ending, Turn
+from ferrule.tools.toolbox import Call
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    last_because: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    indexes: list[int]
+
+
+class Wait:
+    """For a running call."""
+
+
+class CloseStep:
+    """Every call has its result."""
+
+
+def next_move(turn: Turn) -> Ask | Start | Wait | CloseStep | Ending:
+    rules, progress = turn.rules, turn.progress
+    if turn.calls and all(call.record.state == "finished" for call in turn.calls):
+        return CloseStep()
+    # A message that came in while the model was answering deserves an answer too.
+    if turn.ending and not (turn.ending.status == "done" and turn.inbox):
+        return turn.ending
+    if spent := _spent(turn):
+        return Ending("limit", spent)
+    if ready := _startable(turn):
+        return Start(ready)
+    if any(call.record.state == "started" for call in turn.calls):
+        return Wait()
+    if turn.calls:
+        return Ending("paused", "A call waits for a decision. See run.pending, then resume.")
+    if progress.stale_steps >= rules.limits.repeats:
+        return Ask(f"The model kept repeating a call to {turn.records[-1].name} that gave the same result.")
+    if progress.steps >= rules.max_steps:
+        return Ask(f"The run reached its limit of {rules.max_steps} steps.")
+    return Ask()
+
+
+def _spent(turn: Turn) -> str | None:
+    budget, progress = turn.rules.budget, turn.progress
+    if budget.seconds is not None and progress.seconds >= budget.seconds:
+        return f"The run used up its time budget of {budget.seconds:g} s."
+    if budget.tokens is not None and progress.tokens >= budget.tokens:
+        return f"The run used up its budget of {budget.tokens:,} tokens."
+    return None
+
+
+def _startable(turn: Turn) -> list[int]:
+    """A call that runs alone waits for all before it, and all after it wait for it."""
+    room = turn.rules.limits.concurrent_calls - sum(call.record.state == "started" for call in turn.calls)
+    ready: list[int] = []
+    first = True
+    for index, call in enumerate(turn.calls):
+        if call.record.state == "finished":
+            continue
+        alone = turn.rules.parallel_tool_calls is False or _runs_alone(call)
+        if call.record.state == "ready" and (first or not alone):
+            ready.append(index)
+        if alone:
+            break
+        first = False
+    return ready[:room]
+
+
+def _runs_alone(call: Call) -> bool:
+    return call.tool is not None and (call.tool.sequential or call.tool.inline)

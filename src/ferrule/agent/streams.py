@@ -1,0 +1,28 @@
+"""A run's events, for `async for`."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import Self
+
+from ferrule.agent.run import Run
+from ferrule.events import Event
+
+
+class AsyncEvents:
+    """Leaving the loop cancels the run at once. A bare async generator would learn of it only some time later."""
+
+    def __init__(self, events: AsyncGenerator[Event | Run], abandon: Callable[[], None]) -> None:
+        self._events = events
+        self._abandon = abandon
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event | Run:
+        return await anext(self._events)
+
+    async def aclose(self) -> None:
+        await self._events.aclose()
+        self._abandon()
+
+    def __del__(self) -> None:
+        self._abandon()

@@ -1,0 +1,228 @@
+"""The state of one run, and how each thing that happens changes it. No I/O."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from ferrule.agent.rules import Rules
+from ferrule.agent.run import Progress, Run, Status
+from ferrule.events import CallFinished, CallStarted, Event, StepFinished, ToolProgress
+from ferrule.messages import CallRecord, Message, Reply, ToolCall
+from ferrule.tools.execution import abandoned
+from ferrule.tools.shapes import InvalidError
+from ferrule.tools.toolbox import Call
+from ferrule.usage import Usage
+
+_MOST_CORRECTIONS = 3
+_LAST_STEP = "You cannot call any more tools for this question. Answer it now, as well as you can from what you have."
+_EMPTY = "Your reply was empty. Answer in words, or call a tool."
+_MALFORMED = "Your reply could not be read, and nothing ran. Answer in words, or make a well-formed call."
+
+
+class Ending(NamedTuple):
+    status: Status
+    reason: str | None = None
+
+
+class Notice(NamedTuple):
+    """Something that happened, for the hook of that name and for the stream."""
+
+    hook: str
+    subject: Any = None
+    event: Event | None = None
+
+
+@dataclass
+class Turn:
+    rules: Rules
+    messages: list[Message]
+    inbox: deque[Message] = field(default_factory=deque)  # From the user, for the next gap between steps.
+    progress: Progress = field(default_factory=Progress)
+    usage: Usage = field(default_factory=Usage)
+    records: list[CallRecord] = field(default_factory=list)  # Of earlier steps.
+    reply: Reply = field(default_factory=Reply)
+    calls: list[Call] = field(default_factory=list)  # Of this step, in call order.
+    output: Any = None
+    text: str = ""
+    last_step_because: str | None = None
+    ending: Ending | None = None
+    notices: deque[Notice] = field(default_factory=deque)
+    _announced: set[str] = field(default_factory=set)
+
+    @property
+    def tool_choice(self) -> str:
+        if self.last_step_because or self.rules.tool_choice == "none":
+            return "none"
+        return "auto" if self.progress.has_called else self.rules.tool_choice
+
+    def begin_step(self, last_because: str | None) -> None:
+        self.ending = None
+        while self.inbox:
+            self._add(self.inbox.popleft())
+        self.last_step_because = last_because
+        if last_because and self.rules.toolbox.tools:
+            self._add(_hint(_LAST_STEP))
+        self.notices.append(Notice("on_new_message", "assistant"))
+
+    def receive(self, reply: Reply, tokens: int) -> None:
+        self.progress.steps += 1
+        self.progress.tokens += tokens
+        self.usage += reply.usage
+        self.reply, self.text, self._announced = reply, reply.text, set()
+        self.calls = [self._check(call, number) for number, call in enumerate(reply.tool_calls)]
+        if any(call.record.state != "finished" for call in self.calls):
+            self.progress.has_called, self.progress.corrections = True, 0
+        self.messages.append(message := reply.message)
+        self.notices.append(Notice("on_end_message", message))
+        for index, call in enumerate(self.calls):
+            if call.record.state == "finished":
+                self.settle(index, call)
+        if not self.calls:
+            self.ending = self._judge_answer(reply)
+            self.notices.append(Notice("", event=StepFinished(self.progress.steps, reply)))
+
+    def announce(self, index: int) -> bool:
+        """False if the call was announced already."""
+        record = self.calls[index].record
+        if record.id in self._announced:
+            return False
+        self._announced.add(record.id)
+        record = replace(record, state="started", error=None)
+        self.notices.append(Notice("on_tool_call", record, CallStarted(record)))
+        return True
+
+    def start(self, index: int) -> Call:
+        self.calls[index] = self.calls[index].in_state("started")
+        return self.calls[index]
+
+    def settle(self, index: int, finished: Call) -> None:
+        self.announce(index)
+        self.calls[index] = finished
+        if finished.exception:
+            self.notices.append(Notice("on_error", finished.exception))
+        self.notices.append(Notice("on_tool_result", finished.record, CallFinished(finished.record)))
+
+    def hear(self, report: ToolProgress | CallRecord) -> None:
+        """From a running tool: its progress, or a call that it made itself."""
+        if isinstance(report, ToolProgress):
+            self.notices.append(Notice("", event=report))
+        elif report.state == "finished":
+            self.records.append(report)
+            self.notices.append(Notice("on_tool_result", report, CallFinished(report)))
+        else:
+            self.notices.append(Notice("on_tool_call", report, CallStarted(report)))
+
+    def close_step(self) -> None:
+        """Every call has its result: write them down in call order."""
+        calls, self.calls = self.calls, []
+        for call in calls:
+            self.records.append(call.record)
+            self._add(call.message)
+        self.notices.append(Notice("", event=StepFinished(self.progress.steps, self.reply)))
+        self._note_repeats(calls)
+        if final := next((call for call in calls if call.tool and call.tool.final and call.record.success), None):
+            self.output, self.text, self.ending = final.record.result, final.content, Ending("done")
+        elif self.last_step_because:
+            self.ending = Ending("limit", self.last_step_because)
+        elif self.reply.finish_reason == "refusal":
+            self.ending = _refusal(self.reply)
+
+    def stop(self, ending: Ending) -> None:
+        """End now. Unless this is a pause, each open call gets its one result."""
+        if ending.status != "paused" and self.calls:
+            for index, call in enumerate(self.calls):
+                if call.record.state == "started":
+                    self.settle(index, abandoned(call, "was cancelled"))
+                elif call.record.state != "finished":
+                    self.settle(index, call.refused(f"the run ended first. {ending.reason}"))
+            self.close_step()
+        self.ending = ending
+
+    def snapshot(self, context: Any = None) -> Run:
+        status, reason = self.ending or Ending("cancelled")
+        finished = [call for call in self.calls if call.record.state == "finished"]
+        return Run(
+            self.text,
+            status,
+            reason,
+            self.output,
+            [*self.records, *(call.record for call in finished)],
+            self.usage,
+            [*self.messages, *(call.message for call in finished)],
+            [call.record for call in self.calls if call.record.state != "finished"],
+            deepcopy(self.progress),
+            context,
+        )
+
+    def _add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.notices += Notice("on_new_message", message.role), Notice("on_end_message", message)
+
+    def _check(self, asked: ToolCall, number: int) -> Call:
+        rules, choice = self.rules, self.tool_choice
+        if number >= rules.limits.calls_per_step:
+            return Call.of(asked).refused(f"a step may make at most {rules.limits.calls_per_step} calls.")
+        if choice == "none":
+            return Call.of(asked).refused("calls are not allowed now. Answer in words.")
+        call = rules.toolbox.check(asked, rules.limits)
+        if choice not in ("auto", "required", call.record.name):
+            return call.refused(f"call {choice} first.")
+        return call
+
+    def _judge_answer(self, reply: Reply) -> Ending | None:
+        if reply.finish_reason == "refusal":
+            return _refusal(reply)
+        if reply.finish_reason == "length":
+            return Ending("limit", "The reply was cut off by the model's token limit. Raise max_tokens.")
+        complaint = self._complaint(reply)
+        if self.last_step_because:
+            return Ending("limit", self.last_step_because)
+        if complaint is None:
+            return Ending("done")
+        self.progress.corrections += 1
+        if self.progress.corrections > _MOST_CORRECTIONS:
+            return Ending("limit", f"The model was corrected {_MOST_CORRECTIONS} times in vain: {complaint}")
+        self._add(_hint(complaint))
+        return None
+
+    def _complaint(self, reply: Reply) -> str | None:
+        if reply.finish_reason in ("malformed", "interrupted"):
+            return _MALFORMED
+        if (choice := self.tool_choice) not in ("auto", "none"):
+            return f"Call {'one of the tools' if choice == 'required' else choice} before you answer."
+        if not reply.text.strip():
+            return _EMPTY
+        try:
+            self.output = self.rules.output and self.rules.output.read(reply.text, self.rules.limits)
+        except InvalidError as error:
+            return str(error)
+        return None
+
+    def _note_repeats(self, calls: list[Call]) -> None:
+        progress = self.progress
+        outcomes = {_digest(call) for call in calls if not (call.tool and call.tool.polling and call.record.success)}
+        if outcomes:
+            progress.stale_steps = progress.stale_steps + 1 if outcomes <= progress.outcomes else 0
+            progress.outcomes |= outcomes
+
+
+def _hint(text: str) -> Message:
+    return Message("user", text, metadata={"hint": True})
+
+
+def _refusal(reply: Reply) -> Ending:
+    return Ending(
+        "refused", f"The model or its provider refused ({reply.api_metadata.get('finish_reason', 'refusal')})."
+    )
+
+
+def _digest(call: Call) -> str:
+    said = json.dumps([call.record.name, call.record.arguments], sort_keys=True) + call.content
+    return blake2b(
+        b"".join([said.encode(errors="replace"), *(image.data for image in call.images)]), digest_size=8
+    ).hexdigest()
