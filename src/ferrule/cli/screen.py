@@ -1,0 +1,110 @@
+"""Writes to the terminal. The answer goes to standard output, and all else to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from ferrule.agent.run import Run
+from ferrule.events import CallFinished, CallStarted, Event, ReasoningDelta, TextDelta, ToolProgress
+from ferrule.messages import CallRecord
+from ferrule.redaction import redact, secrets_in
+from ferrule.tools.results import render
+from ferrule.tools.tool import Tool
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LONGEST_SUMMARY = 200
+
+
+def printable(text: str) -> str:
+    """Control characters from a model or a tool could rewrite the screen, so they are spelt out."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+@cache
+def console() -> Console:
+    return Console(stderr=True, highlight=False, soft_wrap=True)
+
+
+def note(text: str, style: str = "dim") -> None:
+    console().print(Text(printable(text), style))
+
+
+def complain(text: str) -> None:
+    note(f"Error: {' '.join(text.split())}", "red")
+
+
+class Screen:
+    """Shows a run as it happens."""
+
+    def __init__(self, answers: TextIO | None, tools: Iterable[Tool[..., Any]]) -> None:
+        self._answers = answers
+        self._secret_keys = {key for tool in tools for key in tool.secret_keys}
+        self._open_line: TextIO | None = None
+        self._said = ""
+
+    def show(self, event: Event | Run) -> None:
+        match event:
+            case TextDelta(text) if self._answers:
+                self._write(self._answers, text)
+                self._said = text
+            case ReasoningDelta(text) if sys.stderr.isatty():
+                self._write(sys.stderr, text)
+            case CallStarted(call):
+                self._line(f"→ {self.describe(call)}", "cyan")
+                for repair in call.repairs:
+                    self._line(f"  repaired: {repair}", "yellow")
+            case ToolProgress(_, message, fraction):
+                self._line(f"  {message}" + (f" ({fraction:.0%})" if fraction is not None else ""), "dim")
+            case CallFinished(call):
+                self._said = ""
+                self._show_outcome(call)
+            case Run():
+                self._show_end(event)
+
+    def describe(self, call: CallRecord, longest: int = _LONGEST_SUMMARY) -> str:
+        arguments = ", ".join(f"{name}={_literal(value)}" for name, value in call.arguments.items())
+        return f"{call.name}({self._summary(arguments, call, longest)})"
+
+    def end_line(self) -> None:
+        if self._open_line:
+            print(file=self._open_line, flush=True)
+            self._open_line = None
+
+    def _show_outcome(self, call: CallRecord) -> None:
+        drawn = any(hasattr(call.display, method) for method in ("__rich__", "__rich_console__"))
+        said = call.error or render(call.result if drawn or call.display is None else call.display)[0]
+        mark, style = ("✓", "green") if call.success else ("✗", "red")
+        self._line(f"{mark} {call.name} in {call.duration_ms:,.0f} ms: {self._summary(said, call)}", style)
+        if drawn:
+            console().print(call.display)
+
+    def _show_end(self, run: Run) -> None:
+        if self._answers and not self._said and run.status == "done":  # A tool's result ended the run.
+            self._write(self._answers, run.text)
+        if run.status not in ("done", "paused"):
+            self._line(run.reason or run.status, "yellow")
+        self.end_line()
+
+    def _summary(self, text: str, call: CallRecord, longest: int = _LONGEST_SUMMARY) -> str:
+        line = " ".join(redact(text, secrets_in(call.arguments, self._secret_keys)).split())
+        return line if len(line) <= longest else f"{line[:longest]}…"
+
+    def _write(self, stream: TextIO, text: str) -> None:
+        if self._open_line is not stream:
+            self.end_line()
+        print(printable(text), end="", file=stream, flush=True)
+        self._open_line = None if text.endswith("\n") else stream
+
+    def _line(self, text: str, style: str) -> None:
+        self.end_line()
+        note(text, style)
+
+
+def _literal(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
