@@ -1,0 +1,59 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.drivers import DRIVERS
+from tests.support.server import ScriptedServer
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_PROVIDER_VARIABLE = re.compile(
+    r"AWS_(?!CA_)|AZURE_|OPENAI_|ANTHROPIC_|GOOGLE_|OLLAMA_|FERRULE_MODEL|.*_(API_KEY|BASE_URL)$"
+)
+
+
+@pytest.fixture(autouse=True)
+def _no_real_credentials(monkeypatch):
+    for name in filter(_PROVIDER_VARIABLE.match, list(os.environ)):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-a-real-secret")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+
+
+@pytest.fixture
+def server():
+    scripted = ScriptedServer()
+    yield scripted
+    scripted.close()
+    assert not scripted.violations, scripted.violations[0]
+
+
+@pytest.fixture(params=DRIVERS)
+def drive(request):
+    return DRIVERS[request.param]
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the outside test data in ../shared/data")
+    return folder
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session):
+    if os.environ.get("FERRULE_TEST_NO_SKIPS"):
+        reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+        if reporter.stats.get("skipped"):
+            reporter.write_line("\nA test was skipped, which counts as a failure here.")
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -1,0 +1,50 @@
+"""Rules that several APIs share."""
+
+import re
+
+
+def require_pairs(rounds, id_pattern):
+    """`rounds` has, for each turn, the ids that it calls and the ids that it answers."""
+    seen, waiting = set(), []
+    for called, answered in rounds:
+        assert answered == waiting[: len(answered)], f"results {answered} do not answer {waiting}"
+        waiting = waiting[len(answered) :]
+        assert answered or not waiting, f"calls {waiting} were not answered"
+        for id in called:
+            assert re.fullmatch(id_pattern, id), f"bad call id {id!r}"
+            assert id not in seen, f"duplicate call id {id!r}"
+            seen.add(id)
+        waiting += called
+    assert not waiting, f"calls {waiting} were not answered"
+
+
+def require_names(names):
+    for name in names:
+        assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"bad tool name {name!r}"
+
+
+def require_object_root(schema):
+    assert schema["type"] == "object", "the schema's root must be an object"
+    assert not schema.keys() & {"anyOf", "oneOf", "allOf"}, "no unions at the root"
+    for part in walk(schema):
+        assert part.get("type") != "array" or "items" in part, "an array needs items"
+
+
+def require_openai_strict(schema):
+    for part in walk(schema):
+        refused = part.keys() & {"allOf", "oneOf", "not", "if", "default", "uniqueItems", "patternProperties"}
+        assert not refused, f"{refused} is not permitted in strict mode"
+        assert part.keys() & {"type", "anyOf", "$ref", "enum"}, "every schema needs a type"
+        assert "$ref" not in part or len(part) == 1, "$ref cannot have siblings"
+        assert part.get("format", "date") in ("date", "date-time", "time", "duration", "email", "uuid")
+        if part.get("type") == "object":
+            assert part["additionalProperties"] is False
+            assert set(part["required"]) == set(part["properties"]), "every property must be required"
+
+
+def walk(schema):
+    yield schema
+    children = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values(), schema.get("items")]
+    for child in [*children, *schema.get("anyOf", ()), *schema.get("oneOf", ())]:
+        if isinstance(child, dict):
+            yield from walk(child)

@@ -1,0 +1,53 @@
+"""The same agent on real models: in this process, and behind real servers that `.ci/services` starts."""
+
+import os
+
+import pytest
+
+from ferrule import Agent, ContextTooLongError, Model
+from tests.support.drivers import DRIVERS
+
+
+def served(provider, api=None, **options):
+    variable = f"FERRULE_TEST_{provider.upper()}_URL"
+    if variable not in os.environ:
+        pytest.skip(f"needs a real server with Granite at {variable}")
+    return Model(f"{provider}:granite", api=api, base_url=os.environ[variable], temperature=0, **options)
+
+
+def embedded():
+    if "FERRULE_TEST_LOCAL" not in os.environ:
+        pytest.skip("needs the local extra and a download; set FERRULE_TEST_LOCAL=1")
+    return Model("local:ibm-granite/granite-4.0-350m", temperature=0)
+
+
+MODELS = {
+    "local": embedded,
+    "ollama": lambda: served("ollama"),
+    "llamacpp": lambda: served("llamacpp"),
+    "llamacpp-chat": lambda: served("llamacpp", "chat", mode="native"),
+}
+
+
+def stock(item: str) -> str:
+    """How many of an item are in stock."""
+    return "417 in stock"
+
+
+@pytest.mark.parametrize("driver", ["run", "astream"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_real_model_answers_through_a_real_call(model, driver):
+    run = DRIVERS[driver](Agent(MODELS[model](), [stock]), "How many hammers are in stock?")
+    assert run.status == "done"
+    assert run.calls[0].success
+    assert "hammer" in run.calls[0].arguments["item"].lower()
+    assert "417" in run.text
+    assert run.usage.input_tokens > run.usage.output_tokens > 0
+
+
+@pytest.mark.parametrize("provider", ["ollama", "llamacpp"])
+def test_a_prompt_that_does_not_fit_is_refused_not_trimmed(provider):
+    model = served(provider, context_window=2048)
+    assert model.supports_tool_calling
+    with pytest.raises(ContextTooLongError):
+        model.generate("one two three four " * 1500)

@@ -1,0 +1,156 @@
+from datetime import datetime
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from ferrule import Agent, Tool
+from tests.support.script import Calls
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+    lives: int
+
+
+class Dog(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    kind: Literal["dog"]
+
+
+class Sum(BaseModel):
+    left: "Sum | Product | int"
+    op: Literal["+"]
+
+
+class Product(BaseModel):
+    left: "Sum | Product | int"
+    op: Literal["*"]
+
+
+def taking(annotation):
+    def echo(value):
+        return value
+
+    echo.__annotations__ = {"value": annotation}
+    return echo
+
+
+def from_schema(schema):
+    return Tool.from_schema("echo", "Echo.", schema, lambda **arguments: arguments)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "given", "received", "repaired"),
+    [
+        (str | int, "3", "3", False),
+        (str, '{"a": 1}', '{"a": 1}', False),
+        (str | None, "null", "null", False),
+        (int | None, "null", None, True),
+        (int | float, "2.5", 2.5, True),
+        (Literal[1, 2], "2", 2, True),
+        (float, 3, 3.0, False),
+        (list[int], ["1", 2], [1, 2], True),
+        (list, [1, "2"], [1, "2"], False),
+        (dict[str, int], {"A b": "1"}, {"A b": 1}, True),
+        (dict, "{'a': [1]}", {"a": [1]}, True),
+        (Cat | Dog, {"kind": "cat", "Lives": "9"}, Cat(kind="cat", lives=9), True),
+        (Cat | Dog, {"kind": "dog", "tricks": 2}, Dog(kind="dog", tricks=2), False),
+    ],
+)
+def test_a_value_is_changed_only_where_it_does_not_fit(call, annotation, given, received, repaired):
+    record = call(taking(annotation), {"value": given})
+    assert (record.result, type(record.result), bool(record.repairs)) == (received, type(received), repaired)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "given", "hint"),
+    [
+        (Cat, {"kind": "cat", "lives": 9, "age": 3}, "unknown argument 'value.age'"),
+        (Cat | Dog, {"kind": "cat"}, "value."),
+        (Cat | None, {"kind": "cat"}, "missing argument 'value.lives' (integer)"),
+        (list[Cat], [{"kind": "cow", "lives": 1}], "'value[0].kind' must be \"cat\""),
+        (Literal[0, 1], True, "must be 0 | 1"),
+        (Literal[tuple(range(30))], 99, "19 | ..."),
+        (int, '"3"', "must be integer"),
+        (int, "007", "must be integer"),
+        (datetime, "20261225", "string (date-time)"),
+        (datetime, 1_700_000_000, "string (date-time), not integer"),
+        (list[int], ["x"] * 5000, "'value[7]' must be integer, not string. Call"),
+        (tuple[int, str] | tuple[str, int], ["1", "2"], "must be array"),
+        (Annotated[int, AfterValidator(lambda number: number.missing)], 1, "could not be checked (AttributeError)"),
+    ],
+)
+def test_a_value_with_no_single_reading_goes_back(call, annotation, given, hint):
+    assert hint in call(taking(annotation), {"value": given}).error
+
+
+def test_a_deep_recursive_union_is_checked_in_linear_time(call):
+    expression = "1"
+    for _ in range(12):
+        expression = {"left": expression, "op": "*"}
+    assert call(taking(Sum | Product), {"value": expression}).success
+    for _ in range(45):
+        expression = {"left": expression, "op": "/"}
+    assert "must be" in call(taking(Sum | Product), {"value": expression}).error
+
+
+NUMBER = {"type": "integer", "minimum": 0}
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "received"),
+    [
+        ({"properties": {"a": NUMBER}}, {"A": "1"}, {"a": 1}),
+        ({"properties": {"a": NUMBER}, "additionalProperties": True}, {"A": "1"}, {"A": "1"}),
+        ({"type": "object"}, {"free": 1}, {"free": 1}),
+        ({"properties": {"a": True}, "patternProperties": {"^x": {}}}, {"a": 1, "x1": 2}, {"a": 1, "x1": 2}),
+        ({"properties": {"a": {"$ref": "#/$defs/n~1m"}}, "$defs": {"n/m": NUMBER}}, {"a": "1"}, {"a": 1}),
+        ({"properties": {"a": {"$ref": "#n"}}, "$defs": {"n": NUMBER | {"$anchor": "n"}}}, {"a": 1}, {"a": 1}),
+        (
+            {"allOf": [{"properties": {name: NUMBER}, "required": [name]} for name in "ab"]},
+            {"a": "1", "b": "2"},
+            {"a": 1, "b": 2},
+        ),
+        (
+            {
+                "properties": {"a": NUMBER},
+                "oneOf": [{"properties": {name: NUMBER}, "required": [name]} for name in "bc"],
+            },
+            {"a": 1, "c": 2},
+            {"a": 1, "c": 2},
+        ),
+        ({"anyOf": [{"properties": {name: NUMBER}, "required": [name]} for name in "ab"]}, {"b": "2"}, {"b": 2}),
+        (
+            {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"a": {"items": [NUMBER]}}},
+            {"a": ["1", "2"]},
+            {"a": [1, "2"]},
+        ),
+    ],
+)
+def test_a_tool_from_a_schema_gets_its_arguments_as_keywords(call, schema, given, received):
+    assert call(from_schema(schema), given).result == received
+
+
+@pytest.mark.parametrize(
+    ("schema", "given", "hint"),
+    [
+        ({"properties": {"a": NUMBER}}, {"a": -1}, "invalid 'a': the value is less than the minimum of 0"),
+        ({"properties": {"a": NUMBER}}, {"a": "x"}, "must be integer >= 0"),
+        ({"properties": {"a": NUMBER}}, {"a": 1, "b": 2}, "unknown argument 'b'"),
+        (None, {f"k{number}": 1 for number in range(500)}, "unknown argument 'k7'. The arguments are: none. Call"),
+    ],
+)
+def test_a_tool_from_a_schema_is_held_to_it(call, schema, given, hint):
+    assert hint in call(from_schema(schema), given).error
+
+
+def test_a_tool_cannot_change_the_record_of_its_arguments(call):
+    spoiler = Tool.from_schema("spoil", "", {"properties": {"items": {}}}, lambda items: items.clear())
+    assert call(spoiler, {"items": [1]}).arguments == {"items": [1]}
+
+
+def test_a_long_list_of_tools_is_not_recited(server):
+    server.play(Calls("zzz"), "ok")
+    run = Agent(server.model(), [Tool.from_schema(f"tool_{number}") for number in range(50)]).run("Go")
+    assert run.calls[0].error == "Nothing ran: there is no tool named 'zzz'. Use a listed tool, or answer in words."
