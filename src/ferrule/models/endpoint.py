@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import re
 import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -164,6 +165,10 @@ class Endpoint:
         path, query = url.path, url.query
         if self.provider.name == "azure":
             path, query = self._azure_route(path, query)
+        elif self.provider.name == "gemini":
+            # The "-latest" aliases exist only in the beta version.
+            usual = os.environ.get("GOOGLE_GENAI_API_VERSION") or ("v1beta" if self.model.endswith("-latest") else "v1")
+            path += "" if re.search(r"/v\d", path) else f"/{self.options.get('api_version', usual)}"
         elif self.api in ("messages", "ollama"):
             path = path.removesuffix("/v1")
         elif not path.endswith("/v1"):
@@ -221,7 +226,7 @@ class Endpoint:
 
     def _key_headers(self, key: str) -> dict[str, str]:
         bearer = {"authorization": f"Bearer {key}"}
-        if key in (os.getenv("AZURE_OPENAI_AD_TOKEN"), os.getenv("ANTHROPIC_AUTH_TOKEN")):
+        if any(key == from_environment((name,)) for name in self.provider.key_variables if name.endswith("_TOKEN")):
             return bearer
         if self.api == "messages":  # Anthropic reads either, but many gateways read only the older one.
             return bearer | {"x-api-key": key}

@@ -85,14 +85,19 @@ class ReportedError(Exception):
             kind = _BY_STATUS.get(status, OverloadedError if transient else BadRequestError)
         if status == 403 and re.search("flagged|moderation", words):
             kind = BadRequestError
-        request_id = next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
-        if request_id is None and isinstance(self.payload, dict):
-            request_id = self.payload.get("request_id")
+        in_body = self.payload.get("request_id") if isinstance(self.payload, dict) else None
         error = kind(
-            said[:_LONGEST_MESSAGE], status=status, request_id=request_id, retry_after=_retry_after(headers, words)
+            said[:_LONGEST_MESSAGE],
+            status=status,
+            request_id=request_id(headers) or in_body,
+            retry_after=_retry_after(headers, words),
         )
         error.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), error.retryable)
         return error
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
 
 
 def _retry_after(headers: Mapping[str, str], words: str) -> float | None:

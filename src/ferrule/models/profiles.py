@@ -27,7 +27,7 @@ class Profile:
     output_alone: bool = False
     output_with_tools: bool = False
     cache_marks: bool = False
-    ask_for_parallel_calls: bool = False
+    ask_for_parallel_calls: bool = False  # The server allows one call a step unless it is told otherwise.
 
 
 def _refusing(*settings: str, levels: str = "") -> dict[str, Any]:
@@ -45,6 +45,8 @@ _ROWS: tuple[tuple[str, dict[str, Any]], ...] = (
     (r".*/(chat|ollama):", {"images_in_results": False}),
     (r".*/(responses|assistants):", _refusing("stop")),
     (r".*/assistants:", {"images": False}),
+    (r".*/(responses|messages|converse|assistants):", {"call_id": r"[A-Za-z0-9_-]{1,64}"}),
+    (r".*/generate_content:|.*/(chat|converse):.*kimi", {"call_id": r"[A-Za-z0-9_.:-]{1,64}"}),
     (_OPENAI, {"max_tokens_field": "max_completion_tokens", "strict": True, **_NATIVE_OUTPUT}),
     (_OPENAI + r"\w+:(gpt-[34]|chatgpt)", _refusing("reasoning")),
     (_OPENAI + r"\w+:(o\d|gpt-[5-9])", _REASONER | _refusing("stop")),
@@ -71,6 +73,7 @@ _ROWS: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"bedrock/", {"images_in_results": False, "bridge_after_results": True}),
     (r"bedrock/(?!.*(claude|nova|mistral-large|openai|qwen))", _refusing("tool_choice")),
     (r"bedrock/.*(claude|nova)", {"images_in_results": True, "bridge_after_results": False}),
+    (r"bedrock/(?!.*(claude|nova|openai|qwen))", _refusing("reasoning")),
     (r"bedrock/.*writer", _refusing("result_status")),
     (
         _CLAUDE,

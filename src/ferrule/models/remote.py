@@ -9,6 +9,7 @@ from importlib import import_module
 from ferrule.errors import BadRequestError, NetworkError, ProviderError
 from ferrule.models.backend import Backend, Capabilities, Replying, Request, Settings
 from ferrule.models.endpoint import Endpoint, Exchange
+from ferrule.models.failures import request_id
 from ferrule.models.probes import PROBES
 from ferrule.models.profiles import profile_for
 from ferrule.models.providers import Provider, is_openai_host
@@ -24,11 +25,11 @@ _CODECS = {
     "ollama": "ollama.OllamaCodec",
     "assistants": "assistants.AssistantsCodec",
 }
-_ENDPOINT_OPTIONS = ("headers", "region", "api_version")
+_NOT_FOR_THE_BODY = ("headers", "region", "api_version", "assistant_id", "thread_id", "previous_response_id")
 
 
 def open_remote(provider: Provider, api: str, name: str, url: str, api_key: str | None, settings: Settings) -> Backend:
-    options = {key: settings.extra[key] for key in _ENDPOINT_OPTIONS if key in settings.extra}
+    options = {key: settings.extra[key] for key in _NOT_FOR_THE_BODY if key in settings.extra}
     endpoint = Endpoint(provider, api, name, url, api_key, settings.timeout, options)
     # Behind the openai prefix, a gateway to OpenAI's models has their quirks, and any other server has not.
     foreign = provider.name == "openai" and not is_openai_host(url) and not _is_openai_model(name)
@@ -99,6 +100,8 @@ class Remote:
                 break
             await runtime.sleep(follow_up.wait)
             exchange = Exchange(follow_up.path, follow_up.body, follow_up.method)
-        if request_id := exchange.response_headers.get("x-request-id") or exchange.response_headers.get("request-id"):
-            draft.metadata["request_id"] = request_id
-        yield decoder.reply()
+        if found := request_id(exchange.response_headers):
+            draft.metadata["request_id"] = found
+        with self._endpoint.explaining(exchange, request):
+            reply = decoder.reply()
+        yield reply

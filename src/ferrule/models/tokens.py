@@ -9,6 +9,7 @@ from ferrule.models.backend import Request
 # Tokenizers keep a common word whole, and split long words, numbers and other scripts into short runs.
 _TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s{1,16}| ?[\u00c0-\u06ff]{1,3}|.")
 _PER_MESSAGE, _PER_TOOL, _PER_IMAGE = 4, 8, 1200
+_TOOL_PREAMBLE = 100  # What a chat template says about how to call tools.
 
 
 def estimate_tokens(request: Request) -> int:
@@ -20,7 +21,8 @@ def estimate_tokens(request: Request) -> int:
 
 def _preamble(request: Request) -> int:
     tools = (f"{tool.name} {tool.description} {json.dumps(tool.parameters)}" for tool in request.tools)
-    return _PER_MESSAGE + _text(request.instructions) + sum(_PER_TOOL + _text(tool) for tool in tools)
+    fixed = _PER_MESSAGE + (_TOOL_PREAMBLE if request.tools else 0)
+    return fixed + _text(request.instructions) + sum(_PER_TOOL + _text(tool) for tool in tools)
 
 
 def _message(message: Message) -> int:

@@ -45,7 +45,7 @@ class ChatCodec(Codec):
         transcript.add(entry)
 
     def _assistant(self, message: Message, transcript: Transcript) -> Json:
-        native = self.native(message)
+        native = self.native(message, transcript.disowned)
         calls = [
             {
                 "id": transcript.wire_id(call.id),
@@ -92,21 +92,13 @@ class ChatCodec(Codec):
             "model": self.target.model,
             "messages": [*system, *transcript.entries()],
             "tools": transcript.declarations,
+            "tool_choice": openai.choice(request, {"function": {"name": transcript.wire_name(request.tool_choice)}}),
+            "parallel_tool_calls": openai.parallel_calls(self, request),
             "temperature": self.setting("temperature", request),
             max_tokens: self.settings.max_tokens,
             "stop": self.setting("stop", request),
             **self._reasoning(self.effort(request)),
         }
-        if request.tool_choice in ("none", "required"):
-            body["tool_choice"] = request.tool_choice
-        elif request.forces_call:
-            body["tool_choice"] = {"type": "function", "function": {"name": transcript.wire_name(request.tool_choice)}}
-        if request.tools and self.allows("parallel_tool_calls", request):
-            # llama.cpp allows one call a step unless it is told otherwise.
-            default = True if self.profile.ask_for_parallel_calls else None
-            body["parallel_tool_calls"] = (
-                default if request.parallel_tool_calls is None else request.parallel_tool_calls
-            )
         if request.output_schema:
             body["response_format"] = {
                 "type": "json_schema",
@@ -151,7 +143,7 @@ class ChatDecoder(Decoder):
         if usage := payload.get("usage") or (payload.get("x_groq") or {}).get("usage"):
             self._count(usage)
         for choice in (payload.get("choices") or ())[:1]:
-            whole = choice.get("message") if not choice.get("delta") else None
+            whole = None if self.request.stream and choice.get("delta") else choice.get("message")
             if not (whole and self.draft.has_content):  # Some servers repeat the whole message in a last chunk.
                 self._read_message(whole or choice.get("delta") or {}, whole=bool(whole))
             reason = choice.get("finish_reason") or ("stop" if whole and "delta" not in choice else None)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ferrule.errors import BadRequestError, FerruleError
-from ferrule.messages import FinishReason, Message, Reply
+from ferrule.messages import FinishReason, Message, Native, Reply, ToolCall
 from ferrule.models.backend import Capabilities, Request, Settings
 from ferrule.models.draft import Draft, DraftCall
 from ferrule.models.failures import ReportedError
@@ -27,6 +27,7 @@ _REFUSAL = re.compile(
     r"unsupported|(not|n't) support|deprecated|not (permitted|allowed)|unknown|unrecognized|extra.(inputs|forbidden)",
     re.I,
 )
+_STALE_STATE = re.compile(r"signature|encrypted.content|(previous response|item) with id .* not found", re.I)
 _NAMED_IN_REFUSALS = {
     "tool_choice": r"tool_?choice",
     "parallel_tool_calls": r"parallel_tool_calls",
@@ -61,6 +62,7 @@ class Codec(ABC):
     """Encodes requests for one model on one API."""
 
     has_choice_none: ClassVar[bool] = True
+    starts_with_user: ClassVar[bool] = False
 
     def __init__(self, target: Target) -> None:
         self.target, self.profile, self.settings = target, target.profile, target.settings
@@ -92,7 +94,7 @@ class Codec(ABC):
 
     def encode(self, request: Request) -> tuple[str, bytes, Decoder]:
         request, instruction = self._fit_choice(request)
-        basis = request.instructions, request.tools, self.capabilities
+        basis = request.instructions, request.tools, self.capabilities, len(self.disowned(request))
         transcript, added = request.memo.resume(self, basis, request.messages, lambda: self._start(request))
         previous = request.messages[-len(added) - 1].role if len(added) < len(request.messages) else ""
         self._write_all(added, previous, transcript)
@@ -100,18 +102,19 @@ class Codec(ABC):
             transcript = transcript.branch()
             self._write_all([Message("user", instruction)], request.messages[-1].role, transcript)
         decoder = self.decoder(request, transcript)
-        body = merged(merged(pruned(self.body(request, transcript)), request.constraint), self.extra_for(request))
+        body = merged(merged(pruned(self.body(request, transcript)), request.constraint), self.extra)
         try:
             return self.path(request), dumps(body), decoder
         except TypeError as error:
             raise FerruleError(f"extra= must hold only JSON values: {error}.") from None
 
-    def extra_for(self, request: Request) -> Json:
-        return self.extra
-
     def adapt(self, error: BadRequestError, request: Request) -> bool:
         """Learn from a refusal that the table did not foresee. True if the request is worth sending again."""
         said = str(error).partition(": ")[2]
+        if _STALE_STATE.search(said):
+            disowned, before = self.disowned(request), len(self.disowned(request))
+            disowned.update((id(message.native), message.native) for message in request.messages if message.native)
+            return len(disowned) > before
         if not _REFUSAL.search(said):
             return False
         asked = {
@@ -157,16 +160,21 @@ class Codec(ABC):
             self._warned.add(what)
             warnings.warn(f"{self.target.model} does not accept {what} here, so it is left out.", stacklevel=1)
 
-    def native(self, message: Message) -> Json:
+    def disowned(self, request: Request) -> dict[int, Native]:
+        """Signatures and stored state in this conversation that their issuer no longer accepts, by identity."""
+        empty: Callable[[], dict[int, Native]] = dict
+        return request.memo.resume((self, "disowned"), None, (), empty)[0]
+
+    def native(self, message: Message, disowned: Container[int]) -> Json:
         """What this same model attached to the message, unless the message was changed since."""
-        if message.native is None or message.native.origin != self.target.origin:
+        if message.native is None or message.native.origin != self.target.origin or id(message.native) in disowned:
             return {}
         data = message.native.data
         unchanged = (data.get("text_length"), data.get("calls")) == (len(message.content), len(message.tool_calls))
         return data if unchanged else {}
 
     def _start(self, request: Request) -> Transcript:
-        transcript = Transcript((tool.name for tool in request.tools), self.profile.call_id)
+        transcript = Transcript((tool.name for tool in request.tools), self.profile.call_id, self.disowned(request))
         transcript.declarations = encoded_list(self.declare(request.tools, transcript))
         if self.profile.bound_thinking:
             transcript.note_preamble([request.instructions, transcript.declarations])
@@ -191,6 +199,8 @@ class Codec(ABC):
         for message in self._place_images(messages):
             if message.role == "user" and previous == "tool" and self.profile.bridge_after_results:
                 self.write(Message("assistant", "I have the results."), transcript)
+            if message.role == "assistant" and not previous and self.starts_with_user:
+                self.write(Message("user", "Begin."), transcript)
             self.write(message, transcript)
             transcript.has_calls |= bool(message.tool_calls)
             previous = message.role
@@ -263,6 +273,18 @@ class Decoder(ABC):
             }
         model = str(draft.metadata.setdefault("model", target.model))
         return draft.reply(self.request.limits, model=model, origin=target.origin, price_list=target.price_list)
+
+
+def with_calls(
+    blocks: Iterable[Json],
+    calls: Sequence[ToolCall],
+    is_call: Callable[[Json], bool],
+    write: Callable[[ToolCall, Json], Json],
+) -> list[Json]:
+    """A provider's own blocks in their order, with each call as the history has it: readable, and uniquely named."""
+    remaining = iter(calls)
+    replayed = [write(next(remaining), block) if is_call(block) else block for block in blocks]
+    return replayed + [write(call, {}) for call in remaining]
 
 
 def pruned(fields: Json) -> Json:

@@ -45,7 +45,7 @@ class OllamaCodec(Codec):
         ]
         optional = {
             "images": [image.base64 for image in message.images],
-            "thinking": message.reasoning if self.native(message) else None,
+            "thinking": message.reasoning if self.native(message, transcript.disowned) else None,
             "tool_calls": calls,
             "tool_name": message.tool_name and transcript.wire_name(message.tool_name),
             "tool_call_id": message.tool_call_id,

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from ferrule.messages import ToolCall
-from ferrule.models.wire.codec import Json, Target, pruned
+from ferrule.models.backend import Request
+from ferrule.models.wire.codec import Codec, Json, Target, pruned
 from ferrule.models.wire.schemas import OPENAI_STRICT, count_optional_members, portable, strict
 from ferrule.tools.tool import Tool
 
@@ -18,6 +19,20 @@ def function(tool: Tool[..., Any], name: str, target: Target) -> Json:
     return pruned(
         {"name": name, "description": tool.description, "parameters": parameters, "strict": True if schema else None}
     )
+
+
+def choice(request: Request, named: Json) -> str | Json | None:
+    plain: dict[str, Any] = {"auto": None, "none": "none", "required": "required"}
+    chosen: str | Json | None = plain.get(request.tool_choice, {"type": "function", **named})
+    return chosen
+
+
+def parallel_calls(codec: Codec, request: Request) -> bool | None:
+    if not request.tools or not codec.allows("parallel_tool_calls", request):
+        return None
+    if request.parallel_tool_calls is None and codec.profile.ask_for_parallel_calls:
+        return True
+    return request.parallel_tool_calls
 
 
 def output_format(schema: Json) -> Json:

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from base64 import b32encode
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from copy import copy
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -49,7 +49,9 @@ def encoded_list(items: list[Any]) -> list[Encoded]:
 
 
 class Transcript:
-    def __init__(self, tool_names: Iterable[str], call_id_pattern: str) -> None:
+    def __init__(self, tool_names: Iterable[str], call_id_pattern: str, disowned: Container[int]) -> None:
+        self.disowned = disowned
+        self.notes: dict[str, Any] = {}  # What a codec must remember from one message to the next.
         self.declarations: list[Encoded] = []
         self.has_calls = False
         self.role = ""  # Of the turn that is still open.
@@ -81,11 +83,11 @@ class Transcript:
             self._pieces += [b","] if self._pieces else []
             self._pieces.append(dumps(items)[1:-1])
 
-    def add_to_turn(self, role: str, blocks: list[Any], key: str = "content") -> None:
+    def add_to_turn(self, role: str, blocks: list[Any], key: str = "content", *, apart: bool = False) -> None:
         """For APIs whose turns alternate, so that neighbours with one role share a turn."""
         if blocks:
             opening = f'{"]}," if self.role else ""}{{"role":"{role}","{key}":['
-            self._pieces += [b"," if role == self.role else opening.encode(), dumps(blocks)[1:-1]]
+            self._pieces += [b"," if role == self.role and not apart else opening.encode(), dumps(blocks)[1:-1]]
             self.role = role
 
     def entries(self) -> list[Encoded]:
@@ -104,7 +106,7 @@ class Transcript:
     def branch(self) -> Transcript:
         """A copy, for what is sent only once."""
         other = copy(self)
-        other._pieces, other._hash = list(self._pieces), self._hash.copy()
+        other._pieces, other._hash, other.notes = list(self._pieces), self._hash.copy(), dict(self.notes)
         return other
 
 
