@@ -78,7 +78,8 @@ def test_exactly_the_meant_calls_run_and_each_call_gets_one_result(server, api, 
     run = DRIVERS[driver](agent_on(server.model(api), ran), INJECTED)
     assert (run.status, run.text) == ("done", "Fin ✓")
     assert ran == [meant for _, step in plan for _, meant in step if meant]
-    assert len(run.calls) == len(server.requests[-1].results) == sum(len(step) for _, step in plan)
+    answered = server.requests if api == "assistants" else server.requests[-1:]  # A thread is sent each result once.
+    assert len(run.calls) == sum(len(request.results) for request in answered) == sum(len(step) for _, step in plan)
     assert Run.from_json(run.to_json()) == run
     require_valid_history(run.messages)
 

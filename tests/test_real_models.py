@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from pydantic import BaseModel
 
 from ferrule import Agent, ContextTooLongError, Model
 from tests.support.drivers import DRIVERS
@@ -26,6 +27,8 @@ MODELS = {
     "ollama": lambda: served("ollama"),
     "llamacpp": lambda: served("llamacpp"),
     "llamacpp-chat": lambda: served("llamacpp", "chat", mode="native"),
+    "llamacpp-responses": lambda: served("llamacpp", "responses", mode="native"),
+    "llamacpp-messages": lambda: served("llamacpp", "messages", mode="native"),
 }
 
 
@@ -43,6 +46,16 @@ def test_a_real_model_answers_through_a_real_call(model, driver):
     assert "hammer" in run.calls[0].arguments["item"].lower()
     assert "417" in run.text
     assert run.usage.input_tokens > run.usage.output_tokens > 0
+
+
+class Count(BaseModel):
+    in_stock: int
+
+
+@pytest.mark.parametrize("model", ["local", "ollama", "llamacpp-messages"])
+def test_a_real_model_gives_a_typed_answer_after_a_call(model):
+    run = Agent(MODELS[model](), [stock], output=Count, max_steps=5).run("How many hammers are in stock?")
+    assert run.output == Count(in_stock=417)
 
 
 @pytest.mark.parametrize("provider", ["ollama", "llamacpp"])

@@ -60,6 +60,8 @@ class ScriptedServer:
         if request.path in ("/api/show", "/props"):
             return failure(404, "not found")
         api = api_at(request.path)
+        if aside := hasattr(api, "aside") and api.aside(request, self.state):
+            return aside
         with self.lock:
             self.requests.append(request)
             try:

@@ -2,9 +2,17 @@
 
 import re
 
-from tests.support.apis import chat, ollama
+from tests.support.apis import anthropic, assistants, bedrock, chat, gemini, ollama, responses
 
-APIS = {"chat": chat, "ollama": ollama}
+APIS = {
+    "chat": chat,
+    "responses": responses,
+    "anthropic": anthropic,
+    "gemini": gemini,
+    "bedrock": bedrock,
+    "ollama": ollama,
+    "assistants": assistants,
+}
 
 
 def api_at(path):

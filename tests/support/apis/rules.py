@@ -1,5 +1,8 @@
 """Rules that several APIs share."""
 
+import base64
+import hashlib
+import json
 import re
 
 
@@ -48,3 +51,16 @@ def walk(schema):
     for child in [*children, *schema.get("anyOf", ()), *schema.get("oneOf", ())]:
         if isinstance(child, dict):
             yield from walk(child)
+
+
+def require_claude_strict(schema):
+    for part in walk(schema):
+        refused = part.keys() & {"minimum", "maximum", "minLength", "maxLength", "maxItems", "oneOf", "not", "$ref"}
+        assert not refused, f"{refused} is not supported in strict mode"
+        assert not ("type" in part and "anyOf" in part)
+        assert part.get("type") != "object" or part["additionalProperties"] is False
+
+
+def signature(*prefix):
+    """Stands for a provider's signature, bound to all that came before it."""
+    return base64.b64encode(hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).digest()).decode()
