@@ -3,6 +3,7 @@
 import typer
 
 from ferrule.cli.chat import chat
+from ferrule.cli.eval import evaluate
 from ferrule.cli.run import run
 from ferrule.cli.tools import tools
 
@@ -15,3 +16,4 @@ app = typer.Typer(
 
 for command in (run, chat, tools):
     app.command()(command)
+app.command("eval")(evaluate)

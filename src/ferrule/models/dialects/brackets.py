@@ -11,7 +11,7 @@ _NEVER_IN_A_VALUE = ("<", "`", "[TOOL_CALLS]")
 
 
 def bracketed(cursor: Cursor, sink: Sink, quotes: tuple[str, ...], *, one_line_strings: bool = False) -> Scan[int]:
-    """Pass the value at the cursor to the sink. Returns how many brackets were still open when it ended or broke off."""
+    """Pass the value at the cursor to the sink. Returns how many brackets were open when it ended or broke off."""
     wanted = markers(*_OPENING, *_CLOSING, *_NEVER_IN_A_VALUE, *quotes)
     depth = 0
     while (found := (yield from cursor.until(wanted, sink))) and found not in _NEVER_IN_A_VALUE:

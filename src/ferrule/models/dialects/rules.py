@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ferrule.models.backend import Request
@@ -20,6 +20,7 @@ class Rules:
     must_call: bool = False
     several: bool = True
     answer: Schema | None = None  # What a reply without calls must fit. None allows any words.
+    bias: dict[str, float] = field(default_factory=dict)  # Added to the logits of these tokens, where a backend can.
 
     @classmethod
     def of(cls, request: Request, dialect: Dialect) -> Rules:
@@ -39,5 +40,5 @@ def _close(schema: Schema) -> Schema:
     members: dict[str, Any] = schema.get("properties", {})
     if not members or schema.keys() & {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}:
         return schema
-    undeclared = {name: {} for name in schema.get("required", ()) if name not in members}
+    undeclared: Schema = {name: {} for name in schema.get("required", ()) if name not in members}
     return schema | {"properties": members | undeclared, "additionalProperties": False}

@@ -2,6 +2,8 @@
 
 # ruff: noqa: RUF001 (DeepSeek's tags use the full-width bar.)
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +12,23 @@ from string import Template
 from typing import Any, TypeAlias
 
 from ferrule.messages import ToolCall
+from ferrule.tools.tool import Tool
 
 Arguments: TypeAlias = Mapping[str, Any]
 
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def definition(tool: Tool[..., Any]) -> str:
+    return as_json(declaration(tool)["function"])
+
+
+def declaration(tool: Tool[..., Any]) -> dict[str, Any]:
+    """A tool as chat templates take it."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
 
 
 def _as_keywords(arguments: Arguments) -> str:
@@ -51,6 +64,7 @@ class Dialect:
     before: str = ""
     between: str = "\n"
     after: str = ""
+    words: Callable[[str], str] = str  # How a reply with no calls is written.
     result: str = "<tool_response>\n$content\n</tool_response>"
     tools: str = "<tools>\n$tools\n</tools>"
     # The parser takes the tags of every row from any model: small models mix formats.

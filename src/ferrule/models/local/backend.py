@@ -37,7 +37,6 @@ class LocalBackend:
         loaded = await self._load(runtime)
         return Capabilities(
             tools=loaded.template.has_tools,
-            output_with_tools=True,
             output_alone=True,
             images=False,
             context_window=self._settings.context_window or loaded.context_window,
@@ -72,7 +71,9 @@ class LocalBackend:
         if rules is None and request.output_schema is not None and not request.tools:
             rules = Rules.of(request, HERMES)
         grammar = matcher(rules, vocabulary, thinking=bool(thought)) if rules else None
-        sampler = Sampler(frozenset(vocabulary.eos_tokens), settings.temperature or 0, grammar)
+        spelt = [(loaded.template.encode(word), amount) for word, amount in (rules.bias if rules else {}).items()]
+        bias = {tokens[0]: amount for tokens, amount in spelt if len(tokens) == 1}
+        sampler = Sampler(frozenset(vocabulary.eos_tokens), settings.temperature or 0, grammar, bias)
         context = _borrow(loaded, prompt)
         draft.count(input_tokens=len(prompt), cache_read_tokens=len(context.tokens))
         draft.add_text(thought)

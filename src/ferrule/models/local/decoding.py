@@ -51,8 +51,12 @@ class Sampler:
     ends: frozenset[int]
     temperature: float
     grammar: LLMatcher | None
+    bias: dict[int, float]
 
     def pick(self, logits: Logits) -> int:
+        logits = logits.copy()
+        for favoured, amount in self.bias.items():
+            logits[favoured] += amount
         if self.grammar:
             allowed = np.frombuffer(self.grammar.compute_logit_bias(), np.uint8)[: len(logits)]
             logits = np.where(allowed, logits[: len(allowed)], -np.inf)

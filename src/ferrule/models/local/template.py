@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 from ferrule.errors import BadRequestError
 from ferrule.messages import Message
 from ferrule.models.backend import Request, Settings
+from ferrule.models.dialects.table import declaration
 
 _PROBE = "probe_7f3a"
 
@@ -34,13 +35,7 @@ class ChatTemplate:
             messages.insert(0, {"role": "system", "content": request.instructions})
         elif request.instructions:
             messages[0]["content"] = f"{request.instructions}\n\n{messages[0]['content']}"
-        tools = [
-            {
-                "type": "function",
-                "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
-            }
-            for tool in request.tools
-        ]
+        tools = [declaration(tool) for tool in request.tools]
         options = {} if settings.reasoning is None else {"enable_thinking": settings.reasoning not in ("none", "off")}
         try:
             return self._apply(messages, tools or None, **options | settings.extra)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ferrule.errors import FerruleError
 from ferrule.models.backend import Capabilities
 from ferrule.models.dialects.table import HERMES, Dialect, detect
-from ferrule.models.modes.enforcers import ENFORCERS
+from ferrule.models.modes.enforcers import ENFORCERS, IN_PROCESS, Enforcer
 
 MODES = ("auto", "native", "prompted", "constrained")
 
@@ -15,35 +15,43 @@ class Choice:
     mode: str
     reason: str
     dialect: Dialect
-    trained: bool  # The model's template has tools, so it needs no lesson in calling them.
+    text_only: bool = False  # The backend finds no calls itself, so any call comes as text.
+    untrained: bool = False  # Its template is known to have no tools, so it is given worked examples.
+    enforcer: Enforcer | None = None
+    own_template: bool = False  # Under the grammar, its template writes the tools and the history.
+
+    @property
+    def summary(self) -> dict[str, str]:
+        return {"name": self.mode, "reason": self.reason, "dialect": self.dialect.name}
 
 
-def require_possible(mode: str, provider: str) -> None:
+def enforcer_for(mode: str, provider: str, api: str) -> Enforcer | None:
     if mode not in MODES:
         raise FerruleError(f"mode cannot be {mode!r}. Use one of: {', '.join(MODES)}.")
-    if mode == "constrained" and provider not in ENFORCERS:
+    if mode == "constrained" and (provider, api) not in ENFORCERS:
+        able = ", ".join(dict.fromkeys(name for name, _ in ENFORCERS))
         raise FerruleError(
-            f'{provider} cannot enforce a grammar. Use mode="prompted", or one of these: {", ".join(ENFORCERS)}.'
+            f'{provider} cannot enforce a grammar on its {api} API. Use mode="prompted", or the default API of: {able}.'
         )
+    return ENFORCERS.get((provider, api))
 
 
-def choose(asked: str, provider: str, name: str, capabilities: Capabilities, *, refusal: str = "") -> Choice:
-    """`refusal`: what the server said when it rejected tools."""
-    dialect, enforcer = detect(name, capabilities.template), ENFORCERS.get(provider)
-    trained = bool(capabilities.tools) and not refusal
+def choose(asked: str, enforcer: Enforcer | None, name: str, able: Capabilities, refused: dict[str, str]) -> Choice:
+    """`refused`: what the server has said of each mode that it rejected."""
+    dialect = detect(name, able.template)
     if asked != "auto":
         mode, reason = asked, "it was asked for"
-    elif refusal or capabilities.tools is False:
-        mode = "constrained" if enforcer else "prompted"
-        reason = f"the server rejected tools ({refusal})" if refusal else "the model's template has no tools"
-    elif enforcer and enforcer.preferred and trained and dialect.has_grammar:
-        mode, reason = "constrained", f"a grammar can hold the model to its own {dialect.name} format"
+    elif "native" in refused or able.tools is False:
+        mode = "constrained" if enforcer and "constrained" not in refused else "prompted"
+        reason = "the model's template has no tools"
+    elif able.tools and enforcer and enforcer.beats_native(dialect, able.template) and "constrained" not in refused:
+        mode, reason = "constrained", "a grammar can hold the model to its own format"
     else:
-        mode, reason = (
-            "native",
-            "the model has its own tool calling" if trained else "nothing says it lacks tool calling",
-        )
-    if enforcer and mode == "constrained":
-        own = enforcer.dialect or (dialect if dialect.has_grammar else HERMES)
-        return Choice(mode, reason, own, trained and own is dialect)
-    return Choice(mode, reason, dialect, trained)
+        mode, reason = "native", "the model has its own tool calling" if able.tools else "the API takes tools"
+    reason = "; ".join(f"the server rejected {tried} mode ({said})" for tried, said in refused.items()) or reason
+    untrained = able.tools is False
+    if not enforcer or mode != "constrained":
+        return Choice(mode, reason, dialect, mode != "native" or enforcer is IN_PROCESS, untrained)
+    enforced = enforcer.only_dialect or (dialect if dialect.has_grammar else HERMES)
+    own_template = bool(able.tools) and enforced is dialect and "native" not in refused
+    return Choice(mode, reason, enforced, True, untrained, enforcer, own_template)

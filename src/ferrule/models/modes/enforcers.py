@@ -1,24 +1,56 @@
 """How each backend is told to enforce a reply's rules."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
+from ferrule.models.backend import Request
 from ferrule.models.dialects.rules import Rules
-from ferrule.models.dialects.table import Dialect
+from ferrule.models.dialects.table import HERMES, Dialect, declaration
+from ferrule.models.modes.envelope import ENVELOPE, reply_schema
 
 
 @dataclass(frozen=True, slots=True)
 class Enforcer:
-    fields: Callable[[Rules], dict[str, Any]]
-    preferred: bool = False  # Even to a trained model's native calls.
-    takes_tools: bool = False  # Its template can show the tools while the grammar applies.
-    dialect: Dialect | None = None  # The only format that it can enforce.
+    apply: Callable[[Request, Rules], Request]
+    # Whether, for a model with this format and template, a grammar does better than its native calls.
+    beats_native: Callable[[Dialect, str], bool] = lambda dialect, template: False
+    only_dialect: Dialect | None = None
 
 
-_IN_PROCESS = Enforcer(lambda rules: {"rules": rules}, preferred=True, takes_tools=True)
+def _in_process(request: Request, rules: Rules) -> Request:
+    return replace(request, constraint={"rules": rules})
 
+
+def _llama_cpp(request: Request, rules: Rules) -> Request:
+    from ferrule.models.modes.gbnf import gbnf
+
+    fields: dict[str, object] = {"grammar": gbnf(rules)}
+    if rules.bias:
+        fields["logit_bias"] = list(rules.bias.items())
+    if request.tools:  # With the choice "none", the template still shows the tools, and the grammar is ours to give.
+        fields |= {"tools": [declaration(tool) for tool in request.tools], "tool_choice": "none"}
+    return replace(request, tools=(), tool_choice="auto", parallel_tool_calls=None, constraint=fields)
+
+
+def _ollama(request: Request, rules: Rules) -> Request:
+    return replace(request, constraint={"format": reply_schema(rules)})
+
+
+def _response_format(request: Request, rules: Rules) -> Request:
+    schema = {"name": "reply", "schema": reply_schema(rules)}
+    return replace(request, constraint={"response_format": {"type": "json_schema", "json_schema": schema}})
+
+
+IN_PROCESS = Enforcer(_in_process, lambda dialect, template: dialect.has_grammar)
+
+# By provider and API.
 ENFORCERS = {
-    "local": _IN_PROCESS,
-    "mlx": _IN_PROCESS,
+    ("local", ""): IN_PROCESS,
+    ("mlx", ""): IN_PROCESS,
+    # The server hides other families' tags from a reply's text, and reads thinking before a grammar's output.
+    ("llamacpp", "chat"): Enforcer(_llama_cpp, lambda dialect, template: dialect is HERMES and "think" not in template),
+    ("ollama", "ollama"): Enforcer(_ollama, only_dialect=ENVELOPE),
+    ("ollama", "chat"): Enforcer(_response_format, only_dialect=ENVELOPE),
+    ("vllm", "chat"): Enforcer(_response_format, only_dialect=ENVELOPE),
+    ("lmstudio", "chat"): Enforcer(_response_format, only_dialect=ENVELOPE),
 }

@@ -3,11 +3,30 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 from string import Template
+from typing import Any
 
 from ferrule.messages import Message, ToolCall
 from ferrule.models.backend import Request
-from ferrule.models.dialects.table import Dialect, as_json
+from ferrule.models.dialects.table import Dialect, definition
+from ferrule.models.modes import lesson
+from ferrule.models.modes.choice import Choice
+from ferrule.models.modes.evidence import Evidence
+from ferrule.tools.results import as_data
+from ferrule.tools.tool import Tool
+
+_TOOLS_PROMPT = """\
+You are a helpful assistant with access to the following tools. You may call one or more of them.
+
+$tools
+
+For each call, write the tool's name and its arguments in this form:
+$call
+$answer"""
+_NO_SYSTEM_ROLE = re.compile(
+    r"(system (role|message)s?|developer instructions?) (is |are )?not (supp|enab|allow)", re.I
+)
 
 
 def lacks_system_role(template: str) -> bool:
@@ -15,18 +34,24 @@ def lacks_system_role(template: str) -> bool:
 
 
 def refuses_system_role(text: str) -> bool:
-    return bool(
-        re.search(r"(system (role|message)s?|developer instructions?) (is |are )?not (supp|enab|allow)", text, re.I)
-    )
+    return bool(_NO_SYSTEM_ROLE.search(text))
 
 
-def as_text(request: Request, dialect: Dialect, *, trained: bool, system_role: bool) -> Request:
-    instructions = "\n\n".join(filter(None, [request.instructions, _tools_prompt(request, dialect)]))
-    messages = [_as_text(message, dialect) for message in request.messages]
-    if demand := _demand(request):
-        messages.append(Message("user", demand))
+def as_text(request: Request, choice: Choice, *, system_role: bool) -> Request:
+    messages, guide = list(request.messages), ""
+    if request.tools and choice.untrained and messages and messages[0].role == "user":
+        # A small model takes the first tool that it is shown, whatever was asked.
+        affinity = Evidence(messages[0].content).affinity
+        tools = sorted(request.tools, key=lambda tool: (tool is lesson.NO_TOOL, -affinity(tool)))
+        messages[0] = replace(messages[0], content=lesson.question(tools, messages[0].content))
+        messages, guide = [*lesson.lesson(with_no_tool=bool(choice.enforcer)), *messages], lesson.RULES
+    elif request.tools:
+        guide = _tools_prompt(request, choice.dialect)
+    dialect = choice.dialect if request.tools else replace(choice.dialect, words=str)
+    messages = [*(_as_text(message, dialect) for message in messages), *_demand(request)]
+    instructions = "\n\n".join(filter(None, [request.instructions, guide]))
     if instructions and not system_role:
-        instructions, messages = "", [Message("user", instructions), *messages]
+        instructions, messages = "", [Message("user", instructions + "\n"), *messages]
     return replace(
         request,
         instructions=instructions,
@@ -38,47 +63,47 @@ def as_text(request: Request, dialect: Dialect, *, trained: bool, system_role: b
 
 
 def _tools_prompt(request: Request, dialect: Dialect) -> str:
-    if not request.tools:
-        return ""
-    tools = "\n".join(
-        as_json({"name": tool.name, "description": tool.description, "parameters": tool.parameters})
-        for tool in request.tools
+    listed = "\n".join(_listed(tool, dialect) for tool in request.tools)
+    words = dialect.words("...")
+    answer = "If none of the tools fits, answer in words" + ("." if words == "..." else f", as {words}")
+    return Template(_TOOLS_PROMPT).substitute(
+        tools=Template(dialect.tools).substitute(tools=listed),
+        call=dialect.write([ToolCall("", "tool_name", {"parameter": "value"})]),
+        answer=answer + (" Make one call at a time." if request.parallel_tool_calls is False else ""),
     )
-    example = dialect.write([ToolCall("", "tool_name", {"parameter": "value"})])
-    return f"You can call these tools:\n{Template(dialect.tools).substitute(tools=tools)}\n\nTo call one, write:\n{example}"
 
 
-def _demand(request: Request) -> str:
+def _listed(tool: Tool[..., Any], dialect: Dialect) -> str:
+    examples = (dialect.write([ToolCall("", tool.name, as_data(dict(example)))]) for example in tool.examples)
+    return "\n".join([definition(tool), *(f"For example:\n{example}" for example in examples)])
+
+
+def _demand(request: Request) -> list[Message]:
     """It goes last, so that what comes before stays the same from step to step."""
     if not request.tools or request.tool_choice == "auto":
-        return ""
-    demands = {"none": "Answer now in words, without calling a tool.", "required": "Reply with a tool call."}
-    return demands.get(request.tool_choice, f"Reply with a call to {request.tool_choice}.")
+        return []
+    demands = {"none": "Answer in words, without calling a tool.", "required": "Reply with a tool call."}
+    return [Message("user", demands.get(request.tool_choice, f"Reply with a call to {request.tool_choice}."))]
 
 
 def _as_text(message: Message, dialect: Dialect) -> Message:
     if message.role == "tool":
         content = f"Error: {message.content}" if message.is_error else message.content
-        return Message(
-            "user", Template(dialect.result).substitute(name=message.tool_name, content=content), message.images
-        )
-    if not message.tool_calls:
-        return message
-    return Message("assistant", "\n".join(filter(None, [message.content.rstrip(), dialect.write(message.tool_calls)])))
+        result = Template(dialect.result).substitute(name=message.tool_name, content=content)
+        return Message("user", result, message.images)
+    if message.tool_calls:
+        return Message("assistant", f"{message.content.strip()}\n{dialect.write(message.tool_calls)}".lstrip())
+    return replace(message, content=dialect.words(message.content)) if message.role == "assistant" else message
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
     """Many templates refuse two turns in a row from one side."""
-    from itertools import groupby
-
     turns = (list(turn) for _, turn in groupby(messages, lambda message: message.role))
     return [
-        turn[0]
-        if len(turn) == 1
-        else Message(
-            turn[0].role,
-            "\n".join(message.content for message in turn),
-            tuple(image for message in turn for image in message.images),
+        replace(
+            turn[0],
+            content="\n".join(message.content for message in turn),
+            images=tuple(image for message in turn for image in message.images),
         )
         for turn in turns
     ]

@@ -19,14 +19,15 @@ async def read_calls(replying: Replying, request: Request, *, expected: bool) ->
         async for item in replying:
             if isinstance(item, TextDelta):
                 fed += len(item.text)
-                for delta in parser.feed(item.text):
+                deltas = parser.feed(item.text)
+                for delta in deltas if request.stream else ():
                     yield delta
             elif isinstance(item, Reply):
                 deltas = parser.close(item.text[fed:], cut=item.finish_reason not in ("stop", "tool_calls"))
                 for delta in deltas if request.stream else ():
                     yield delta
                 yield _with_calls(item, parser, request, expected)
-            else:
+            elif request.stream:
                 yield item
 
 
@@ -38,9 +39,9 @@ def _with_calls(reply: Reply, parser: CallParser, request: Request, expected: bo
     found = [
         call if expected else replace(call, repairs=(_RECOVERED, *call.repairs))
         for call in parser.calls
-        if (call.name, call.arguments) not in made and request.tool_choice != "none"
+        if (call.name, call.arguments) not in made
     ]
-    if reply.finish_reason == "refusal":
+    if request.tool_choice == "none" or reply.finish_reason == "refusal":
         found = []
     return replace(
         reply,

@@ -1,0 +1,126 @@
+"""For servers that enforce only a JSON Schema: the whole reply is one object, with either calls or an answer."""
+
+import json
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+from ferrule.events import TextDelta
+from ferrule.messages import Reply
+from ferrule.models.backend import Replying
+from ferrule.models.dialects.cursor import Cursor, Scan, markers
+from ferrule.models.dialects.rules import LONGEST_SPACE, Rules
+from ferrule.models.dialects.table import HERMES, as_json
+from ferrule.tools.schemas import Schema, rewrite
+
+ENVELOPE = replace(
+    HERMES,
+    name="json",
+    before='{"tool_calls": [',
+    call='{"name": "$name", "arguments": $arguments}',
+    between=", ",
+    after="]}",
+    words=lambda text: as_json({"answer": text}),
+)
+
+
+def reply_schema(rules: Rules) -> Schema:
+    definitions = {
+        f"tool{number}": _relocated(parameters, f"tool{number}")
+        for number, parameters in enumerate(rules.tools.values())
+    }
+    hoisted = {name: part for owner in list(definitions) for name, part in _hoist(definitions, owner).items()}
+    calls = [
+        _object(name={"const": name}, arguments={"$ref": f"#/$defs/tool{number}"})
+        for number, name in enumerate(rules.tools)
+    ]
+    listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1} | ({} if rules.several else {"maxItems": 1})
+    options = [_object(tool_calls=listed)] if calls else []
+    options += [] if rules.must_call else [_object(answer={"type": "string"})]
+    return {"anyOf": options, "$defs": definitions | hoisted}
+
+
+def _object(**members: Schema) -> Schema:
+    return {"type": "object", "properties": members, "required": list(members), "additionalProperties": False}
+
+
+def _relocated(parameters: Schema, owner: str) -> Any:
+    """References point from the root, which is now the whole reply's. Two tools may use one name for two things."""
+
+    def move(schema: Schema) -> Schema:
+        if not isinstance(reference := schema.get("$ref"), str):
+            return schema
+        path = reference.removeprefix("#")
+        for holder in ("/$defs/", "/definitions/"):
+            path = "_" + path.removeprefix(holder) if path.startswith(holder) else path
+        return schema | {"$ref": f"#/$defs/{owner}{path}"}
+
+    return rewrite(parameters, move)
+
+
+def _hoist(definitions: dict[str, Schema], owner: str) -> Schema:
+    inner = definitions[owner].pop("$defs", {}) | definitions[owner].pop("definitions", {})
+    return {f"{owner}_{name}": schema for name, schema in inner.items()}
+
+
+async def open_envelope(replying: Replying) -> Replying:
+    """An answer's words, as they come. Anything else passes unchanged."""
+    cursor, fed = Cursor(), 0
+    said: list[str] = []
+    scan = _unwrap(cursor, said.append)
+    async with aclosing(_until_stuck(replying)) as items:
+        async for item in items:
+            if not isinstance(item, TextDelta | Reply):
+                yield item
+                continue
+            start = len(said)
+            cursor.ended = isinstance(item, Reply)
+            cursor.feed(item.text[fed:] if cursor.ended else item.text)
+            fed += len(item.text)
+            next(scan, None)
+            if said[start:]:
+                yield TextDelta("".join(said[start:]))
+            if isinstance(item, Reply):
+                yield replace(item, text="".join(said))
+
+
+async def _until_stuck(replying: Replying) -> Replying:
+    """A schema allows any white space between values, and a small model can write it until its token limit."""
+    pieces: list[str] = []
+    blank = 0
+    async with aclosing(replying):
+        async for item in replying:
+            if isinstance(item, TextDelta):
+                pieces.append(item.text)
+                blank = blank + len(item.text) if item.text.isspace() else 0
+                if blank > 2 * LONGEST_SPACE:
+                    break
+            yield item
+        else:
+            return
+    text = "".join(pieces[:-1])
+    yield Reply(text, finish_reason="stop" if text.rstrip().endswith(("]", '"', "}")) else "malformed")
+
+
+def _unwrap(cursor: Cursor, say: Callable[[str], None]) -> Scan[None]:
+    for token in ("{", '"answer"', ":", '"'):
+        yield from cursor.space()
+        if not (yield from cursor.accept(markers(token))):
+            cursor.rewind(0)
+            while cursor.skip((yield from cursor.until(markers("\0"), say))):
+                pass
+            return
+    while (yield from cursor.until(markers('"', "\\"), say)) == "\\":
+        escape = yield from _escape(cursor)
+        if escape.lower().startswith(("\\ud8", "\\ud9", "\\uda", "\\udb")) and (yield from cursor.peek()) == "\\":
+            escape += yield from _escape(cursor)  # The second half of a surrogate pair.
+        with suppress(ValueError):
+            say(json.loads(f'"{escape}"'))
+
+
+def _escape(cursor: Cursor) -> Scan[str]:
+    escape = ""
+    while len(escape) < (6 if escape.startswith("\\u") else 2) and (character := (yield from cursor.peek())):
+        escape += cursor.skip(character)
+    return escape

@@ -1,0 +1,98 @@
+"""Helps a model decide whether to call at all, which is where small models go wrong most.
+
+Such a model can hardly keep from calling, but it chooses well between tools. So when it calls a tool that nobody named,
+it is asked to choose again between that tool and one called `no_tool`.
+"""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from ferrule.events import ArgumentDelta
+from ferrule.messages import Reply
+from ferrule.models.backend import Memo, Replying, Request
+from ferrule.models.dialects.rules import Rules
+from ferrule.models.dialects.table import HERMES
+from ferrule.models.modes.choice import Choice
+from ferrule.models.modes.evidence import Evidence
+from ferrule.models.modes.lesson import NO_TOOL
+from ferrule.runtime import last
+
+Ask = Callable[[Request, Rules], Replying]
+
+# In nats. Each is small beside a capable model's confidence, and was kept low enough that a 350M model still reaches
+# for the weather tool when asked whether to take a coat.
+_TOWARD_A_NAMED_TOOL = 3.0
+_TOWARD_NO_TOOL = {  # By whether the model is untrained, and whether an argument seems made up.
+    (False, False): 3.5,
+    (False, True): 5.5,
+    (True, True): 7.0,
+}
+# The second look has another prompt, so its cost grows with the conversation.
+_LONGEST_CONVERSATION = 8000
+_OUR_TOOLS = {"final_answer", "search_tools", NO_TOOL.name}
+_NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
+_NONE_FITS = "None of the tools fits this request. Answer it in words, or say that you cannot."
+
+
+def with_second_look(ask: Ask, request: Request, choice: Choice) -> Replying:
+    rules = Rules.of(request, choice.dialect)
+    latest = request.messages[-1]
+    is_open_question = latest.role == "user" and not latest.metadata.get("hint") and not latest.images
+    if not is_open_question or request.tool_choice != "auto" or any(tool.name in _OUR_TOOLS for tool in request.tools):
+        return ask(request, rules)
+    if choice.own_template and choice.dialect is HERMES and any(map(Evidence(latest.content).names, request.tools)):
+        rules = replace(rules, bias={HERMES.opener: _TOWARD_A_NAMED_TOOL})
+    if sum(len(message.content) for message in request.messages) > _LONGEST_CONVERSATION:
+        return ask(request, rules)
+    return _look_twice(ask, request, rules, choice)
+
+
+async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) -> Replying:
+    held: list[ArgumentDelta] = []
+    async with aclosing(ask(request, rules)) as events:
+        async for event in events:
+            if isinstance(event, ArgumentDelta):
+                held.append(event)
+            elif isinstance(event, Reply):
+                reply = event
+            else:
+                yield event
+    if doubt := _doubt(reply, request, choice):
+        names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
+        again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, memo=Memo())
+        picked: Reply = await last(ask(again, Rules(rules.dialect, names, True, False, bias={"no": doubt})))
+        reply = replace(reply, usage=reply.usage + picked.usage)
+        if [call.name for call in picked.tool_calls] == [NO_TOOL.name]:
+            async with aclosing(_answer_instead(ask, request, rules, reply)) as events:
+                async for event in events:
+                    yield event
+            return
+    for delta in held:
+        yield delta
+    yield reply
+
+
+def _doubt(reply: Reply, request: Request, choice: Choice) -> float:
+    """How far to lean toward `no_tool`. Nothing, if the calls stand as they are."""
+    offered = {tool.name: tool for tool in request.tools}
+    if reply.text.strip() or not reply.tool_calls or any(call.name not in offered for call in reply.tool_calls):
+        return 0
+    evidence = Evidence("\n".join([request.instructions, *(message.content for message in request.messages)]))
+    if any(evidence.names(offered[call.name]) for call in reply.tool_calls):
+        return 0
+    made_up = all(evidence.lacks_argument(call, offered[call.name]) for call in reply.tool_calls)
+    return _TOWARD_NO_TOOL.get((choice.untrained, made_up), 0)
+
+
+async def _answer_instead(ask: Ask, request: Request, rules: Rules, withdrawn: Reply) -> Replying:
+    *earlier, latest = request.messages
+    told = replace(request, messages=[*earlier, replace(latest, content=f"{latest.content}\n\n{_NONE_FITS}")])
+    async with aclosing(ask(told, Rules(rules.dialect, {}))) as events:
+        async for event in events:
+            if isinstance(event, Reply):
+                event.api_metadata["withdrawn_calls"] = [call.name for call in withdrawn.tool_calls]
+                event = replace(event, tool_calls=(), usage=withdrawn.usage + event.usage)
+            if not isinstance(event, ArgumentDelta):
+                yield event

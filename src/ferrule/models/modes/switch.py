@@ -1,0 +1,115 @@
+"""Sends each request in the chosen mode, and changes mode when the server rejects one."""
+
+import logging
+import re
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ferrule.errors import AuthenticationError, ContextTooLongError, NetworkError, ProviderError, RateLimitError
+from ferrule.messages import Reply
+from ferrule.models.backend import Backend, Capabilities, Replying, Request
+from ferrule.models.dialects.rules import Rules
+from ferrule.models.failures import RejectedCallError
+from ferrule.models.modes.choice import Choice, choose
+from ferrule.models.modes.enforcers import Enforcer
+from ferrule.models.modes.envelope import ENVELOPE, open_envelope
+from ferrule.models.modes.text_calls import read_calls
+from ferrule.runtime import Runtime
+
+log = logging.getLogger("ferrule.models")
+
+_REJECTIONS = {
+    "native": (
+        r"(not|n't) support (\w+ )?(tool|function)|that support tool|enable-auto-tool-choice"
+        r"|(tools?|function)\b.{0,40}(not (\w+ )?(supported|enabled|available|permitted|allowed)|unsupported)"
+        r"|tools param requires --jinja"
+        r"|(unsupported|unknown|unrecognized|unexpected|extra)\b.{0,60}\btools\b"
+    ),
+    "constrained": r"grammar|schema|format",
+}
+# These are about one tool or one setting, and prompting would only hide the mistake.
+_NOT_ABOUT_ALL_TOOLS = r"schema|reasoning|thinking|parallel|strict|image|\btools[.\[]\d"
+_NEVER_A_REJECTION = (AuthenticationError, ContextTooLongError, NetworkError, RateLimitError, RejectedCallError)
+_LONGEST_REASON = 200
+
+
+@dataclass
+class Switch:
+    inner: Backend
+    mode: str
+    enforcer: Enforcer | None
+    name: str
+    _refused: dict[str, str] = field(default_factory=dict)
+    _system_role: bool = True
+    _chosen: tuple[Capabilities, Choice] | None = None
+
+    async def capabilities(self, runtime: Runtime) -> Capabilities:
+        able = await self.inner.capabilities(runtime)
+        # A schema for the whole reply would leave no room for a call written as text.
+        return replace(able, output_with_tools=False) if self._choose(able).text_only else able
+
+    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+        able = await self.inner.capabilities(runtime)
+        while True:
+            choice, system_role, started = self._choose(able), self._system_role, False
+            try:
+                async with aclosing(self._in_mode(request, choice, able, runtime)) as events:
+                    async for event in events:
+                        started = True
+                        if request.tools and type(event) is Reply:
+                            event.api_metadata["mode"] = choice.summary
+                        yield event
+                return
+            except ProviderError as error:
+                if started or not self._adapt(error, request, choice, system_role):
+                    raise
+
+    def _choose(self, able: Capabilities) -> Choice:
+        if (chosen := self._chosen) is None or chosen[0] != able:
+            chosen = self._chosen = able, choose(self.mode, self.enforcer, self.name, able, self._refused)
+            log.info("%s uses %s mode: %s", self.name, chosen[1].mode, chosen[1].reason)
+        return chosen[1]
+
+    def _adapt(self, error: ProviderError, request: Request, choice: Choice, system_role: bool) -> bool:
+        """True if the request is worth sending again in another form."""
+        from ferrule.models.modes.prompting import refuses_system_role
+
+        said = str(error).partition(": ")[2] or str(error)
+        if isinstance(error, _NEVER_A_REJECTION):
+            return False
+        if choice.mode != "native" and system_role and refuses_system_role(said):
+            self._system_role = False
+            return True
+        if self.mode != "auto" or not request.tools or not re.search(_REJECTIONS.get(choice.mode, "(?!)"), said, re.I):
+            return False
+        if choice.mode == "native" and re.search(_NOT_ABOUT_ALL_TOOLS, said, re.I):
+            return False
+        self._refused, self._chosen = self._refused | {choice.mode: said[:_LONGEST_REASON]}, None
+        return True
+
+    def _in_mode(self, request: Request, choice: Choice, able: Capabilities, runtime: Runtime) -> Replying:
+        ask = partial(self._ask, choice, able, runtime)
+        if not choice.enforcer or not request.tools:
+            return ask(request, None)
+        from ferrule.models.modes.second_look import with_second_look
+
+        return with_second_look(ask, request, choice)
+
+    def _ask(
+        self, choice: Choice, able: Capabilities, runtime: Runtime, request: Request, rules: Rules | None
+    ) -> Replying:
+        sent = request
+        if choice.mode != "native" and not choice.own_template:
+            from ferrule.models.modes.prompting import as_text, lacks_system_role
+
+            sent = as_text(request, choice, system_role=self._system_role and not lacks_system_role(able.template))
+        if choice.enforcer and rules:
+            sent = choice.enforcer.apply(sent, rules)
+        if choice.dialect is ENVELOPE and rules:  # Streamed, so that a model stuck on white space can be stopped.
+            replying = open_envelope(self.inner.respond(replace(sent, stream=True), runtime))
+        else:
+            replying = self.inner.respond(sent, runtime)
+        if not (request.tools or choice.text_only):
+            return replying
+        return read_calls(replying, request, expected=choice.text_only and bool(request.tools))

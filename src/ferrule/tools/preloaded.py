@@ -1,0 +1,27 @@
+"""A tool whose result a model is given without asking."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ferrule.errors import FerruleError
+from ferrule.limits import Limits
+from ferrule.tools.results import as_data
+from ferrule.tools.tool import Tool, as_tool
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Preloaded(Tool[..., Any]):
+    arguments: dict[str, Any]
+
+
+def as_context(function: Callable[..., Any], /, **arguments: Any) -> Tool[..., Any]:
+    """A read-only tool that is called with these arguments before each question, for a model that cannot call it."""
+    tool, arguments = as_tool(function), as_data(arguments)
+    if not tool.readonly:
+        raise FerruleError(f"{tool.name} would run without being asked, so it must be marked @tool(readonly=True).")
+    if problems := tool.check(arguments, Limits())[0].problems:
+        raise FerruleError(f"The arguments given to as_context do not fit {tool.name}: {problems[0]}")
+    return Preloaded(
+        arguments=arguments, **{field.name: getattr(tool, field.name) for field in fields(Tool) if field.init}
+    )
