@@ -11,21 +11,25 @@ if TYPE_CHECKING:
     from ferrule.agent.agent import Agent
     from ferrule.agent.chat import Chat
     from ferrule.agent.decisions import Approve, Deny
+    from ferrule.agent.definitions import load_agents
     from ferrule.agent.hooks import Hooks
-    from ferrule.agent.run import Run
     from ferrule.errors import (
         AuthenticationError,
         BadRequestError,
+        ChatBusyError,
         ContextTooLongError,
         FerruleError,
         NetworkError,
+        NoSuchChatError,
         OverloadedError,
         ProviderError,
         QuotaError,
         RateLimitError,
+        StoreError,
         ToolError,
     )
     from ferrule.events import (
+        AgentEvent,
         ArgumentDelta,
         CallFinished,
         CallStarted,
@@ -38,13 +42,19 @@ if TYPE_CHECKING:
     from ferrule.messages import CallRecord, Image, Message, Reply, ToolCall
     from ferrule.models.dialects import parse_calls
     from ferrule.models.model import Model
+    from ferrule.store.run import Run
+    from ferrule.store.store import Store
+    from ferrule.tools.composition import chain, fixed, prefixed
     from ferrule.tools.context import Context
+    from ferrule.tools.policy import Policy
+    from ferrule.tools.registry import Registry
     from ferrule.tools.results import Result
     from ferrule.tools.tool import Tool, tool
     from ferrule.usage import Usage
 
 __all__ = [
     "Agent",
+    "AgentEvent",
     "Approve",
     "ArgumentDelta",
     "AuthenticationError",
@@ -54,6 +64,7 @@ __all__ = [
     "CallRecord",
     "CallStarted",
     "Chat",
+    "ChatBusyError",
     "Context",
     "ContextTooLongError",
     "Deny",
@@ -64,22 +75,31 @@ __all__ = [
     "Message",
     "Model",
     "NetworkError",
+    "NoSuchChatError",
     "OverloadedError",
+    "Policy",
     "ProviderError",
     "QuotaError",
     "RateLimitError",
     "ReasoningDelta",
+    "Registry",
     "Reply",
     "Result",
     "Run",
     "StepFinished",
+    "Store",
+    "StoreError",
     "TextDelta",
     "Tool",
     "ToolCall",
     "ToolError",
     "ToolProgress",
     "Usage",
+    "chain",
+    "fixed",
+    "load_agents",
     "parse_calls",
+    "prefixed",
     "tool",
 ]
 
@@ -88,14 +108,19 @@ _HOMES = {
     "agent.chat": "Chat",
     "agent.decisions": "Approve Deny",
     "agent.hooks": "Hooks",
-    "agent.run": "Run",
     "errors": "AuthenticationError BadRequestError ContextTooLongError FerruleError NetworkError OverloadedError "
-    "ProviderError QuotaError RateLimitError ToolError",
-    "events": "ArgumentDelta CallFinished CallStarted ReasoningDelta StepFinished TextDelta ToolProgress",
+    "ChatBusyError NoSuchChatError ProviderError QuotaError RateLimitError StoreError ToolError",
+    "events": "AgentEvent ArgumentDelta CallFinished CallStarted ReasoningDelta StepFinished TextDelta ToolProgress",
     "limits": "Budget Limits",
     "messages": "CallRecord Image Message Reply ToolCall",
     "models.dialects": "parse_calls",
     "models.model": "Model",
+    "store.run": "Run",
+    "agent.definitions": "load_agents",
+    "store.store": "Store",
+    "tools.composition": "chain fixed prefixed",
+    "tools.policy": "Policy",
+    "tools.registry": "Registry",
     "tools.context": "Context",
     "tools.results": "Result",
     "tools.tool": "Tool tool",

@@ -13,6 +13,18 @@ class ToolError(FerruleError):
     """What a tool raises to tell the model something. The model reads the whole message."""
 
 
+class StoreError(FerruleError):
+    """The journal could not be read or written."""
+
+
+class ChatBusyError(FerruleError):
+    """Another run has this chat."""
+
+
+class NoSuchChatError(FerruleError):
+    """The journal has no such chat, or it has another owner."""
+
+
 class ProviderError(FerruleError):
     """A request to a model failed."""
 

@@ -52,5 +52,14 @@ class StepFinished:
     reply: Reply
 
 
+@dataclass(slots=True)
+class AgentEvent:
+    """What the model of a specialist says while it works on the call `call_id`."""
+
+    call_id: str
+    agent: str
+    event: TextDelta | ReasoningDelta | ArgumentDelta | StepFinished
+
+
 Delta: TypeAlias = TextDelta | ReasoningDelta | ArgumentDelta
-Event: TypeAlias = Delta | CallStarted | ToolProgress | CallFinished | StepFinished
+Event: TypeAlias = Delta | CallStarted | ToolProgress | CallFinished | StepFinished | AgentEvent

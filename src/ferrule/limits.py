@@ -11,6 +11,7 @@ class Budget:
 
     tokens: int | None = None
     seconds: float | None = None
+    cost: float | None = None  # US dollars.
 
     def __post_init__(self) -> None:
         _require_positive(self)
@@ -27,6 +28,7 @@ class Limits:
     response_bytes: int = 64 * 2**20
     result_chars: int = 50_000
     repeats: int = 2
+    agent_depth: int = 5
 
     def __post_init__(self) -> None:
         _require_positive(self)

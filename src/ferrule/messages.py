@@ -14,7 +14,7 @@ from ferrule.usage import Usage
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal", "malformed", "interrupted", "unfinished"]
-CallState: TypeAlias = Literal["proposed", "needs_approval", "needs_result", "ready", "started", "finished"]
+CallState: TypeAlias = Literal["proposed", "needs_approval", "needs_result", "ready", "started", "paused", "finished"]
 
 _IMAGE_SIGNATURES = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.S)
 
@@ -145,3 +145,5 @@ class CallRecord:
     cached: bool = False
     display: Any = field(default=None, repr=False)
     parent: str | None = field(default=None, repr=False)
+    agent: str | None = field(default=None, repr=False)  # The specialist that made the call.
+    audit: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # Once it is finished.

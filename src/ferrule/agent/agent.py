@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
-from ferrule.agent.chat import Chat, Setup
+from ferrule.agent.chat import Chat
 from ferrule.agent.decisions import Decisions
-from ferrule.agent.driver import Instructions
 from ferrule.agent.hooks import Watchers
 from ferrule.agent.output import Output
 from ferrule.agent.rules import Rules
-from ferrule.agent.run import Run
+from ferrule.agent.setup import Instructions, Setup
+from ferrule.agent.specialists import Specialist, task_function
 from ferrule.agent.streams import AsyncEvents
 from ferrule.errors import FerruleError
 from ferrule.events import Event
@@ -19,8 +20,13 @@ from ferrule.limits import Budget, Limits
 from ferrule.messages import Prompt
 from ferrule.models.history import History, read_history
 from ferrule.models.model import Model
-from ferrule.tools.tool import Tool
-from ferrule.tools.toolbox import Toolbox
+from ferrule.store.run import Run
+from ferrule.tools.offer import Offer, Tools
+from ferrule.tools.policy import Policy
+from ferrule.tools.tool import Options, Tool, tool
+
+if TYPE_CHECKING:
+    from ferrule.store.store import Store
 
 
 class Agent:
@@ -31,8 +37,9 @@ class Agent:
     def __init__(
         self,
         model: str | Model | Sequence[str | Model],
-        tools: Iterable[Callable[..., Any]] | None = None,
+        tools: Tools | None = None,
         *,
+        name: str = "agent",
         instructions: Instructions | None = None,
         output: Any = None,
         tool_choice: str | None = None,
@@ -40,6 +47,9 @@ class Agent:
         max_steps: int = 20,
         budget: Budget | None = None,
         limits: Limits | None = None,
+        policy: Policy | None = None,
+        store: Store | str | os.PathLike[str] | None = None,
+        context_factory: Callable[[Chat], Any] | None = None,
         hooks: object = None,
     ) -> None:
         listed: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
@@ -51,11 +61,12 @@ class Agent:
         if not isinstance(budget, Budget | None) or not isinstance(limits, Limits | None):
             raise FerruleError("budget= takes a Budget, such as Budget(tokens=50_000), and limits= takes a Limits.")
         bound = models[0].binding
-        toolbox = Toolbox(bound.tools if tools is None else tools)
+        offer = Offer(bound.tools if tools is None else tools, policy)
         tool_choice = tool_choice or (bound.tool_choice if tools is None else "auto")
-        toolbox.require_choice(tool_choice)
+        if not offer.varies:
+            offer.fixed.require_choice(tool_choice)
         rules = Rules(
-            toolbox,
+            offer.fixed,
             None if output in (None, str) else Output(output),
             tool_choice,
             bound.parallel_tool_calls if parallel_tool_calls is None else parallel_tool_calls,
@@ -63,10 +74,11 @@ class Agent:
             budget or Budget(),
             limits or Limits(),
         )
-        self._setup = Setup(models, instructions or "", Watchers(hooks), rules)
+        watchers = Watchers(hooks)
+        self._setup = Setup(name, models, instructions or "", watchers, rules, offer, _opened(store), context_factory)
 
     def __repr__(self) -> str:
-        return f"Agent({self.model.spec!r}, tools=[{', '.join(tool.name for tool in self.tools)}])"
+        return f"Agent({self.model.spec!r}, tools=[{', '.join(each.name for each in self.tools)}])"
 
     @property
     def model(self) -> Model:
@@ -74,10 +86,32 @@ class Agent:
 
     @property
     def tools(self) -> tuple[Tool[..., Any], ...]:
-        return self._setup.rules.toolbox.tools
+        return self._setup.offer.tools
 
-    def chat(self, *, context: Any = None, history: History | None = None) -> Chat:
-        return Chat(self._setup, Run("", "done", messages=read_history(history or ())), context)
+    @property
+    def name(self) -> str:
+        return self._setup.name
+
+    @property
+    def store(self) -> Store | None:
+        return self._setup.store
+
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+    ) -> Tool[..., Any]:
+        """This agent as a specialist. Its own limits and its lead's budget hold, so it has no time-out."""
+        name, instructions = name or self.name, self._setup.instructions
+        if description is None:
+            description = f"Hands a task to {name}. {instructions[:300] if isinstance(instructions, str) else ''}"
+        options.setdefault("timeout", None)
+        made = tool(task_function(), name=name, description=description.strip(), **options)
+        return made.derive(runner=Specialist(self._setup))
+
+    def chat(
+        self, id: str | None = None, *, context: Any = None, history: History | None = None, owner: str | None = None
+    ) -> Chat:
+        """With a store, the chat of that id, which is new if there is none. With `owner`, it must be theirs."""
+        return Chat(self._setup, Run("", "done", messages=read_history(history or ())), context, id, owner)
 
     def run(
         self, prompt: Prompt, *, history: History | None = None, context: Any = None, tool_choice: str | None = None
@@ -109,4 +143,17 @@ class Agent:
         return await self._paused(run, context).aresume(decisions)
 
     def _paused(self, run: Run, context: Any) -> Chat:
-        return Chat(self._setup, run, run.context if context is None else context)
+        if context is None and not self._setup.context_factory:
+            context = run.context
+        if self.store is None:
+            return Chat(self._setup, run, context, run.chat_id or None)
+        # The journal decides, so that a run which is resumed twice runs its calls once.
+        return self.chat(run.chat_id or None, context=context)
+
+
+def _opened(store: Store | str | os.PathLike[str] | None) -> Store | None:
+    if store is None:
+        return None
+    from ferrule.store.store import Store
+
+    return store if isinstance(store, Store) else Store(store)

@@ -2,56 +2,67 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
-from ferrule.agent.decisions import Decisions, resumed
-from ferrule.agent.driver import Driver, Instructions
-from ferrule.agent.hooks import Watchers
-from ferrule.agent.rules import Rules
-from ferrule.agent.run import Run
+from ferrule.agent.decisions import Decisions, dropped, resumed
+from ferrule.agent.driver import Driver
+from ferrule.agent.recording import Recorder, if_plain
+from ferrule.agent.setup import Setup
 from ferrule.agent.streams import AsyncEvents
-from ferrule.agent.turn import Ending, Turn
-from ferrule.errors import FerruleError
+from ferrule.agent.turn import Turn
+from ferrule.errors import ChatBusyError, FerruleError
 from ferrule.events import Event
 from ferrule.messages import CallRecord, Message, Prompt, user_message
 from ferrule.models.backend import Memo
-from ferrule.models.model import Model
+from ferrule.redaction import Redactor, members_of
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
+from ferrule.store.run import INTERRUPTED, Run, new_id
 
+if TYPE_CHECKING:
+    from ferrule.store.journal import Writer
 
-@dataclass(frozen=True, slots=True)
-class Setup:
-    """An agent, as its chats need it."""
-
-    models: Sequence[Model]
-    instructions: Instructions
-    watchers: Watchers
-    rules: Rules
+_LONGEST_TITLE = 80
 
 
 class Chat:
     """Made by `Agent.chat`. It takes one question at a time; `steer` and `cancel` may be called from any thread."""
 
-    def __init__(self, setup: Setup, start: Run, context: Any) -> None:
+    def __init__(self, setup: Setup, start: Run, context: Any, id: str | None = None, owner: str | None = None) -> None:
+        self.id = new_id() if id is None else id
+        self.owner = owner
         self._setup = setup
-        self._start = start
+        self._run = start
         self._context = context
         self._inbox: deque[Message] = deque()
         self._memo = Memo()
-        self._lock = threading.Lock()
+        self._redactor = Redactor(pattern for policy in setup.offer.policies for pattern in policy.patterns)
+        self._searched = 0  # So many messages, for secrets.
+        self._lock = threading.RLock()
         self._driver: Driver | None = None
+        self._journal = setup.store.journal(self.id, owner) if setup.store else None
+        self._writer: Writer | None = None
+        self._length: int | None = 0  # Of the journal, as this object knows it.
 
     @property
     def messages(self) -> list[Message]:
-        return list(self._latest().messages)
+        return list(self._current().messages)
 
     @property
     def pending(self) -> list[CallRecord]:
-        return self._latest().pending
+        return self._current().pending
+
+    @property
+    def run(self) -> Run | None:
+        """The latest run. One whose process died, or that is under way elsewhere, shows as paused."""
+        latest = self._current()
+        return latest if latest.id else None
 
     def ask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
         """Calls that were still pending are not run: the user has moved on."""
@@ -69,11 +80,12 @@ class Chat:
         assert self._driver is not None
         return AsyncEvents(events, self._driver.abandon)
 
-    def resume(self, decisions: Decisions) -> Run:
-        return cast(Run, finish(last(self._begin(decisions, BLOCKING))))
+    def resume(self, decisions: Decisions | None = None) -> Run:
+        """Go on from a pause or, with no decisions, from where a dead process left off."""
+        return cast(Run, finish(last(self._begin({} if decisions is None else decisions, BLOCKING))))
 
-    async def aresume(self, decisions: Decisions) -> Run:
-        return cast(Run, await last(self._begin(decisions, ASYNCIO)))
+    async def aresume(self, decisions: Decisions | None = None) -> Run:
+        return cast(Run, await last(self._begin({} if decisions is None else decisions, ASYNCIO)))
 
     def steer(self, prompt: Prompt) -> None:
         """Add a message from the user at the next gap between steps, or else before the next question."""
@@ -84,43 +96,130 @@ class Chat:
         if self._driver:
             self._driver.cancel()
 
-    def _latest(self) -> Run:
-        return self._driver.turn.snapshot() if self._driver else self._start
-
     def _begin(
-        self, opening: Message | Decisions, runtime: Runtime, tool_choice: str | None = None, *, stream: bool = False
+        self,
+        opening: Message | Decisions,
+        runtime: Runtime,
+        tool_choice: str | None = None,
+        *,
+        stream: bool = False,
+        run_id: str | None = None,
     ) -> AsyncGenerator[Event | Run]:
-        setup, rules = self._setup, self._setup.rules
-        if tool_choice is not None:
-            rules.toolbox.require_choice(tool_choice)
-            rules = replace(rules, tool_choice=tool_choice)
         with self._lock:
-            self._take_over()
-            turn = (
-                self._next_turn(opening, rules)
-                if isinstance(opening, Message)
-                else resumed(self._latest(), opening, rules)
-            )
-            turn.inbox = self._inbox
-            self._driver = Driver(
-                turn, setup.models, setup.instructions, setup.watchers, self._context, runtime, stream, self._memo
-            )
+            if self._driver and self._driver.is_working:
+                raise ChatBusyError(
+                    "This chat is still answering. Wait for it, or add to that run with chat.steer(...)."
+                )
+            if self._driver:  # Perhaps a stream that its reader has left.
+                self._driver.abandon()
+            self._remember()
+            opener = partial(self._open, opening, tool_choice, run_id or new_id())
+            self._driver = Driver(self._setup, opener, runtime, stream, self._context, self._memo)
             return self._driver.events()
 
-    def _take_over(self) -> None:
-        if self._driver and self._driver.is_working:
-            raise FerruleError("This chat is still answering. Wait for it, or add to that run with chat.steer(...).")
-        if self._driver:  # A stream that its reader has left.
-            self._driver.abandon()
+    def _remember(self) -> None:
+        """Take over what the run that is over has left."""
+        driver, writer = self._driver, self._writer
+        if driver and driver.is_open:
+            self._run = driver.snapshot()
+            if writer:
+                self._length = None if writer.failure or writer.unwritten else writer.length
+        self._driver = self._writer = None
 
-    def _next_turn(self, prompt: Message, rules: Rules) -> Turn:
-        latest = self._latest()
-        if latest.status == "paused":
-            dropped = resumed(latest, {}, rules)
-            dropped.stop(Ending("cancelled", "The user sent a new message instead of deciding."))
-            latest = dropped.snapshot()
-        steered = [self._inbox.popleft() for _ in range(len(self._inbox))]
-        return Turn(rules, [*latest.messages, *steered, prompt])
+    def _current(self) -> Run:
+        with self._lock:
+            if self._driver and self._driver.is_open and not self._driver.is_closed:
+                return self._driver.snapshot()
+            if self._driver and self._driver.is_closed:
+                self._remember()
+            return self._refresh()
+
+    def _refresh(self) -> Run:
+        """Catch up with other writers, if there were any."""
+        if self._journal:
+            from ferrule.store.replay import replay
+
+            head = self._journal.head()
+            self.owner = head.owner if head else self.owner
+            if (head.length if head else 0) != self._length:
+                if self._length == 0 and self._run.messages:
+                    raise FerruleError(f"The chat {self.id!r} has a history already. Leave out history=.")
+                entries = self._journal.read()
+                self._run, self._length, self._searched = replay(entries, self.id), len(entries), 0
+        return self._run
+
+    def _hold(self, writer: Writer) -> None:
+        writer.open()
+        with self._lock:
+            self._refresh()
+            writer.length = self._length or 0
+
+    async def _open(self, opening: Message | Decisions, tool_choice: str | None, run_id: str, driver: Driver) -> None:
+        if self._journal:
+            from ferrule.store.journal import Writer
+
+            driver.writer = self._writer = Writer(self._journal)
+            await driver.runtime.offload(partial(self._hold, self._writer))
+        latest, writer = self._run, self._writer
+        await self._find_context(driver)
+        rules = await driver.rules(tool_choice)
+        calls = (call for message in latest.messages[self._searched :] for call in message.tool_calls)
+        self._redactor.learn(
+            [members_of(driver.context), *(call.arguments for call in calls)], rules.toolbox.secret_keys
+        )
+        self._searched = len(latest.messages)
+        if not isinstance(opening, Message):
+            turn = resumed(latest, opening, rules, self._redactor)
+            driver.recorder = Recorder(writer, "", latest) if writer else None
+        else:
+            if latest.status == "paused":
+                given_up = dropped(latest, rules, self._redactor)
+                if writer:
+                    Recorder(writer, "", latest).collect(given_up)
+                latest = given_up.snapshot()
+            steered = [self._inbox.popleft() for _ in range(len(self._inbox))]
+            compaction = replace(latest.compaction, result_chars=None)
+            turn = Turn(rules, [*latest.messages, *steered, opening], run_id, self._redactor, compaction=compaction)
+            if writer:
+                self._record_new_run(writer, latest, opening, driver)
+        turn.inbox, turn.chat_id = self._inbox, self.id
+        await driver.adopt(turn)
+
+    def _record_new_run(self, writer: Writer, latest: Run, prompt: Message, driver: Driver) -> None:
+        setup = self._setup
+        begun = {"agent": setup.name, "model": setup.models[0].spec, "context": None}
+        begun["context"] = None if setup.context_factory and self._context is None else if_plain(driver.context)
+        driver.recorder = Recorder(writer, "", latest if writer.length else Run("", "done"), begun=begun)
+        writer.title = " ".join(self._redactor.summary(prompt.content, _LONGEST_TITLE).split())
+
+    async def _find_context(self, driver: Driver) -> None:
+        factory, runtime = self._setup.context_factory, driver.runtime
+        if self._context is not None or factory is None:
+            driver.context = self._run.context if self._context is None else self._context
+            return
+        if inspect.isgeneratorfunction(factory):
+            factory = contextmanager(factory)
+        elif inspect.isasyncgenfunction(factory):
+            factory = asynccontextmanager(factory)
+        try:
+            made = factory(self)
+            made = await runtime.resolve(made) if inspect.isawaitable(made) else made
+            if isinstance(made, AbstractContextManager):
+                made = driver.exits.enter_context(made)
+            elif isinstance(manager := made, AbstractAsyncContextManager):
+                made = await runtime.resolve(manager.__aenter__())
+                driver.exits.push_async_exit(lambda *failure: runtime.resolve(manager.__aexit__(*failure)))
+        except Exception as error:
+            said = f"The context_factory raised {type(error).__name__}. It gets one argument: the chat."
+            raise FerruleError(said) from error
+        driver.context = made
+
+    def _see_through(self, run_id: str, prompt: Message) -> Run:
+        """For a worker, which may be told to do the same run again: begin it or go on with it, but only once."""
+        latest = self._current()
+        if latest.id == run_id:
+            return self.resume() if latest.reason == INTERRUPTED else latest
+        return cast(Run, finish(last(self._begin(prompt, BLOCKING, run_id=run_id))))
 
 
 def _opening(prompt: Prompt | Decisions) -> Message | Decisions:

@@ -1,17 +1,18 @@
 """Going on from a pause."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from ferrule.agent.rules import Rules
-from ferrule.agent.run import Run
-from ferrule.agent.turn import Turn
+from ferrule.agent.turn import Ending, Turn
 from ferrule.errors import FerruleError
-from ferrule.messages import CallRecord, Reply, ToolCall
+from ferrule.messages import CallRecord, Message, Reply, ToolCall
+from ferrule.redaction import Redactor
+from ferrule.store.run import Run, new_id
+from ferrule.tools.execution import abandoned
 from ferrule.tools.results import Result, as_data
-from ferrule.tools.toolbox import EDITED, Call, approved_state
+from ferrule.tools.toolbox import EDITED, Call, approved_state, objection
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,52 +32,74 @@ class Deny:
 Decisions: TypeAlias = Mapping[str, Approve | Deny | Result]
 
 
-def resumed(run: Run, decisions: Decisions, rules: Rules) -> Turn:
+def resumed(run: Run, decisions: Decisions, rules: Rules, redactor: Redactor) -> Turn:
     """The paused run's state with the decisions applied. If one is at fault, this raises before anything has run."""
     if run.status != "paused":
-        raise FerruleError(f"Only a paused run can be resumed, and this one's status is {run.status!r}.")
+        state = f"this one's status is {run.status!r}" if run.messages else "this chat has none"
+        raise FerruleError(f"Only a paused run can be resumed, and {state}.")
     pending = [call.id for call in run.pending]
     if not isinstance(decisions, Mapping) or not decisions.keys() <= set(pending):
         raise FerruleError(f"Pass a dict from the id of a pending call ({', '.join(pending)}) to its decision.")
-    turn = _rebuilt(run, rules)
+    turn = _rebuilt(run, rules, redactor)
+    unfinished = {record.id for record in run.unfinished}
     for index, call in enumerate(turn.calls):
-        if call.record.id in pending and call.record.id in decisions and call.record.state != "finished":
-            call = _decided(call, decisions[call.record.id], rules)
-        if call.record.state == "finished" and any(record.id == call.record.id for record in run.unfinished):
-            turn.settle(index, call)
+        id = call.record.id
+        if call.inner:
+            own = {inner.id: f"{id}.{inner.id}" for inner in call.inner.pending}
+            call = replace(call, decisions={inner: decisions[key] for inner, key in own.items() if key in decisions})
+        elif id in decisions and call.record.state != "finished":
+            call = _decided(call, decisions[id], rules)
         turn.calls[index] = call
+        if call.record.state == "finished" and id in unfinished:
+            turn.settle(index, call)
     return turn
 
 
-def _rebuilt(run: Run, rules: Rules) -> Turn:
-    end = max(at for at, message in enumerate(run.messages) if message.role == "assistant") + 1
-    asking = run.messages[end - 1]
+def dropped(run: Run, rules: Rules, redactor: Redactor) -> Turn:
+    turn = resumed(run, {}, rules, redactor)
+    turn.stop(Ending("cancelled", "The user sent a new message instead of deciding."))
+    return turn
+
+
+def _rebuilt(run: Run, rules: Rules, redactor: Redactor) -> Turn:
+    end = run.history_length
     results = {message.tool_call_id: message for message in run.messages[end:]}
     records = {record.id: record for record in (*run.calls, *run.unfinished)}
+    asking = run.messages[end - 1] if run.unfinished or results else Message("assistant")
     calls = [
         Call(records[id], rules.toolbox.find(records[id].name), content=results[id].content, images=results[id].images)
         if id in results
-        else _checked_again(records[id], rules)
+        else _checked_again(records[id], run.inner.get(id), rules)
         for id in (asked.id for asked in asking.tool_calls)
     ]
     return Turn(
         rules,
         run.messages[:end],
-        progress=deepcopy(run.progress),
+        run.id or new_id(),
+        redactor,
+        progress=replace(run.progress, outcomes=set(run.progress.outcomes), step_is_open=False),
         usage=run.usage,
         records=[record for record in run.calls if record.id not in results],
-        reply=Reply(asking.content, asking.reasoning, asking.tool_calls, finish_reason="tool_calls"),
+        reply=Reply(asking.content, asking.reasoning, asking.tool_calls, run.progress.asking, "tool_calls"),
         calls=calls,
         text=run.text,
+        compaction=run.compaction,
+        delegated={id: inner.usage for id, inner in run.inner.items()},
     )
 
 
-def _checked_again(record: CallRecord, rules: Rules) -> Call:
+def _checked_again(record: CallRecord, inner: Run | None, rules: Rules) -> Call:
     """The tools may have changed since the pause, and typed arguments are not saved."""
     call = rules.toolbox.check(ToolCall(record.id, record.name, record.arguments, record.repairs), rules.limits)
-    if call.tool is None or call.record.state == "finished":
+    tool = None if call.record.state == "finished" else call.tool
+    if record.state in ("started", "paused"):
+        # A specialist's own calls are in the journal, so it can go on where it was. With no run, it never began.
+        if tool and (tool.is_repeatable or hasattr(tool.runner, "rehearse")):
+            return replace(call.in_state("ready"), in_doubt=True, inner=inner)
+        return abandoned(Call(record, call.tool), "was interrupted")
+    if tool is None:
         return call
-    return call.in_state("needs_approval" if record.state == "needs_approval" else approved_state(call.tool))
+    return call.in_state("needs_approval" if record.state == "needs_approval" else approved_state(tool))
 
 
 def _decided(call: Call, decision: Approve | Deny | Result, rules: Rules) -> Call:
@@ -93,8 +116,9 @@ def _decided(call: Call, decision: Approve | Deny | Result, rules: Rules) -> Cal
     state = approved_state(call.tool)
     if decision.arguments is not None:
         fit, keywords = call.tool.check(as_data(dict(decision.arguments)), rules.limits)
-        if fit.problems:
-            raise FerruleError(f"The edited arguments for {record.name} do not fit: {call.redact(fit.problems[0])}")
         edited = replace(record, arguments=fit.value, repairs=(*record.repairs, EDITED))
+        if problem := fit.problems[0] if fit.problems else objection(call.tool, keywords):
+            problem = replace(call, record=edited).redact(call.redact(problem))
+            raise FerruleError(f"The edited arguments for {record.name} do not fit: {problem}")
         call = replace(call, record=edited, keywords=keywords)
     return call.in_state(state)

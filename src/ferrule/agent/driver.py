@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import time
 import weakref
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from concurrent.futures import Future
-from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
-from ferrule.agent.hooks import Watchers
+from ferrule.agent.compacting import Compacting
+from ferrule.agent.hooks import Trace
 from ferrule.agent.moves import Ask, CloseStep, Start, next_move
-from ferrule.agent.run import Run
+from ferrule.agent.recording import Recorder
+from ferrule.agent.rules import Rules
+from ferrule.agent.setup import Setup
 from ferrule.agent.turn import Ending, Notice, Turn
 from ferrule.errors import FerruleError
-from ferrule.events import Event, ToolProgress
+from ferrule.events import AgentEvent, Event
 from ferrule.messages import CallRecord, Reply
 from ferrule.models.backend import Memo, Request
 from ferrule.models.fallback import Fallback
-from ferrule.models.model import Model
 from ferrule.models.tokens import estimate_tokens
 from ferrule.runtime import Mailbox, Runtime
-from ferrule.tools.context import Context
-from ferrule.tools.execution import Scope, execute
-from ferrule.tools.signatures import takes_context
-from ferrule.tools.toolbox import Call
+from ferrule.store.run import Run
+from ferrule.tools.execution import Report, Scope, execute
+from ferrule.tools.offer import from_context
+from ferrule.tools.toolbox import Call, Toolbox
+
+if TYPE_CHECKING:
+    from ferrule.store.journal import Writer
 
 log = logging.getLogger("ferrule.agent")
-
-Instructions = str | Callable[[Any], Any]
 
 CANCELLED = Ending("cancelled", "The run was cancelled.")
 
@@ -39,29 +41,34 @@ _WIND_DOWN_SECONDS = 2
 _MOST_UNREAD_REPORTS = 1000
 
 
-@dataclass
+@dataclass(eq=False)
 class Driver:
-    turn: Turn
-    models: Sequence[Model]
-    instructions: Instructions
-    watchers: Watchers
-    context: Any
+    setup: Setup
+    opener: Callable[[Driver], Awaitable[None]]  # Makes the run's state, and hands it to `adopt`.
     runtime: Runtime
     stream: bool
+    context: Any
     memo: Memo = field(default_factory=Memo)
+    lead: Driver | None = None  # Of a specialist.
+    writer: Writer | None = None  # The hold on the chat, which ends with the run.
+    recorder: Recorder | None = None
+    is_open: bool = False
+    is_closed: bool = False
     over: bool = False
 
     def __post_init__(self) -> None:
-        self._fallback = Fallback(self.models)
+        self.lineage: list[Driver] = [self, *(self.lead.lineage if self.lead else ())]
+        self.watchers = self.setup.watchers
+        self.exits = AsyncExitStack()
+        self._traces: list[Trace] = []
         self._stop: Future[None] = Future()
         self._running = self._unread_reports = 0
-        self._origin = time.monotonic() - self.turn.progress.seconds
 
     @property
     def is_working(self) -> bool:
         """False once the run is over, and while a stream waits for its reader."""
         events = self._events()
-        return not self.over and events is not None and (not self.stream or events.ag_running)
+        return not self.is_closed and events is not None and (not self.stream or events.ag_running)
 
     def cancel(self) -> None:
         """Safe from any thread. The run ends at its next move."""
@@ -71,61 +78,121 @@ class Driver:
         """For a stream that nobody reads any more: end the run here and now."""
         if not self.over:
             self.cancel()
-            self.turn.stop(self.turn.ending or CANCELLED)
+            if self.is_open:
+                self.turn.stop(self.turn.ending or CANCELLED)
             self.over = True
+        with suppress(FerruleError):  # Nobody is there to tell. The chat stays as a crash would leave it.
+            self._let_go()
+
+    def snapshot(self) -> Run:
+        return self.turn.snapshot(self.context)
 
     def events(self) -> AsyncGenerator[Event | Run]:
         events = self._drive()
         self._events: Callable[[], Any] = weakref.ref(events)  # Weak, so that dropping a stream closes it.
         return events
 
+    async def rules(self, tool_choice: str | None = None) -> Rules:
+        rules = replace(self.setup.rules, toolbox=await self._toolbox())
+        rules.toolbox.require_choice(tool_choice or rules.tool_choice)
+        return replace(rules, tool_choice=tool_choice) if tool_choice else rules
+
+    async def adopt(self, turn: Turn) -> None:
+        self._origin = time.monotonic() - turn.progress.seconds
+        self.turn = turn
+        for call in turn.calls:
+            if call.tool and call.decisions and call.record.state == "ready":
+                await call.tool.runner.rehearse(call, self._scope())
+        self.is_open = True
+
+    async def _toolbox(self) -> Toolbox:
+        inherited = tuple(policy for lead in self.lineage[1:] for policy in lead.setup.offer.policies)
+        return await self.setup.offer.toolbox(self.context, self.runtime, inherited)
+
+    def _scope(self) -> Scope:
+        turn, rules = self.turn, self.turn.rules
+        shared = self.context, self._report, self._stop, turn.redactor, turn.id, self
+        return Scope(self.runtime, rules.toolbox, rules.limits, *shared)
+
     async def _drive(self) -> AsyncGenerator[Event | Run]:
-        turn = self.turn
+        if self.over:
+            return
         self._mailbox: Mailbox[Any] = self.runtime.mailbox()
-        self._scope = Scope(self.runtime, turn.rules.toolbox, turn.rules.limits, self.context, self._report, self._stop)
-        try:
-            instructions = await self._instructions()
-            while True:
-                while turn.notices:
-                    if event := await self._deliver(turn.notices.popleft()):
-                        yield event
-                if self.over:
-                    break
-                turn.progress.seconds = time.monotonic() - self._origin
-                move = (turn.ending or CANCELLED) if self._stop.cancelled() else next_move(turn)
-                if isinstance(move, Ask):
-                    turn.begin_step(move.last_because)
+        async with self.exits:
+            try:
+                await self.opener(self)
+                turn = self.turn
+                tracers = dict.fromkeys(tracer for each in self.lineage for tracer in each.watchers.tracers)
+                self._traces = [tracer(self) for tracer in tracers]
+                model = Compacting(Fallback(self.setup.models), turn, self._spend)
+                instructions = await self._instructions()
+                while True:
+                    await self._save()  # Whatever a reader or a hook is told is in the journal.
                     while turn.notices:
-                        await self._deliver(turn.notices.popleft())
-                    async with aclosing(self._ask(instructions)) as deltas:
-                        async for delta in deltas:
-                            yield delta
-                elif isinstance(move, Start):
-                    await self._start(move.indexes)
-                elif isinstance(move, CloseStep):
-                    turn.close_step()
-                elif isinstance(move, Ending):
-                    await self._end(move)
-                else:
-                    self._take(await self._mailbox.get(self._time_left()))
-        except BaseException as error:
-            await self._fail(error)
-            raise
-        yield turn.snapshot(self.context)
+                        if event := await self._deliver(turn.notices.popleft()):
+                            yield event
+                    if self.over:
+                        break
+                    turn.progress.seconds = time.monotonic() - self._origin
+                    move = (turn.ending or CANCELLED) if self._stop.cancelled() else next_move(turn)
+                    if isinstance(move, Ask):
+                        await self._begin_step(move)
+                        async with aclosing(self._ask(model, instructions)) as deltas:
+                            async for delta in deltas:
+                                yield delta
+                    elif isinstance(move, Start):
+                        await self._start(move.indexes)
+                    elif isinstance(move, CloseStep):
+                        turn.close_step()
+                    elif isinstance(move, Ending):
+                        await self._end(move)
+                    else:
+                        self._take(await self._mailbox.get(self._time_left()))
+            except BaseException as error:
+                if self.is_open:
+                    await self._fail(error)
+                raise
+            finally:
+                self.over = True
+                for trace in self._traces:
+                    trace.end()
+                with suppress(FerruleError):  # Only after an earlier failure is anything left to write.
+                    await self.runtime.offload(self._let_go) if self.writer else self._let_go()
+        yield self.snapshot()
+
+    async def _save(self, starting: Collection[int] = ()) -> None:
+        if self.recorder and not self.is_closed and self.recorder.collect(self.turn, starting):
+            await self.runtime.offload(self.recorder.writer.flush)
+
+    def _let_go(self) -> None:
+        try:
+            if self.recorder and self.is_open and not self.is_closed:
+                self.recorder.collect(self.turn)
+            if self.writer:
+                self.writer.close()
+        finally:
+            self.is_closed = True
 
     async def _instructions(self) -> str:
-        if not callable(self.instructions):
-            return self.instructions
-        try:
-            text = self.instructions(Context(self.context) if takes_context(self.instructions) else self.context)
-            return str((await self.runtime.resolve(text) if inspect.isawaitable(text) else text) or "")
-        except Exception as error:
-            raise FerruleError(
-                f"The instructions function raised {type(error).__name__}. It gets one argument: the run's context=."
-            ) from error
+        given = self.setup.instructions
+        if not callable(given):
+            return given
+        return str(await from_context(given, "The instructions function", self.context, self.runtime) or "")
 
-    async def _ask(self, instructions: str) -> AsyncGenerator[Event]:
+    async def _begin_step(self, move: Ask) -> None:
+        turn = self.turn
+        if self.setup.offer.varies and (toolbox := await self._toolbox()) is not turn.rules.toolbox:
+            turn.rules = replace(turn.rules, toolbox=toolbox)
+        known = len(turn.messages)
+        turn.begin_step(move.last_because)
+        if len(turn.messages) > known:
+            await self._save()
+        while turn.notices:
+            await self._deliver(turn.notices.popleft())
+
+    async def _ask(self, model: Compacting, instructions: str) -> AsyncGenerator[Event]:
         turn, rules = self.turn, self.turn.rules
+        time_left = self._time_left()
         request = Request(
             turn.messages,
             instructions,
@@ -134,17 +201,19 @@ class Driver:
             rules.parallel_tool_calls,
             output_schema=rules.output.schema if rules.output else None,
             stream=self.stream,
-            deadline=None if rules.budget.seconds is None else self._origin + rules.budget.seconds,
+            deadline=None if time_left is None else time.monotonic() + time_left,
             limits=rules.limits,
             memo=self.memo,
+            known_secrets=turn.redactor.secrets,
         )
         try:
-            async with aclosing(self._fallback.respond(request, self.runtime)) as events:
+            async with aclosing(model.respond(request, self.runtime)) as events:
                 async for event in events:
                     if self.over:
                         return
                     if isinstance(event, Reply):
-                        turn.receive(event, event.usage.total_tokens or _estimate(request, event, rules.budget.tokens))
+                        self._spend(request, event)
+                        turn.receive(event)
                     elif self._stop.cancelled():
                         return
                     else:
@@ -152,33 +221,49 @@ class Driver:
         except FerruleError:
             if request.deadline is None or time.monotonic() < request.deadline:  # Else the next move ends the run.
                 raise
+            for each in self.lineage:
+                each.turn.progress.seconds = time.monotonic() - each._origin
+
+    def _spend(self, request: Request, reply: Reply) -> None:
+        tokens = reply.usage.total_tokens
+        if not tokens and any(turn.rules.budget.tokens for turn in self.turn.lineage):
+            # A budget must hold even where the server counts no tokens.
+            tokens = estimate_tokens(request) + estimate_tokens(Request([reply.message]))
+        self.turn.spend(reply.usage, tokens)
 
     async def _start(self, indexes: list[int]) -> None:
         # Hooks and readers hear of a call before it runs, so that ending the run there leaves it unrun.
         if [index for index in indexes if self.turn.announce(index)]:
             return
-        for index in indexes:
+        await self._save(indexes)
+        scope = self._scope()
+        for index in () if self._stop.cancelled() else indexes:
             call = self.turn.start(index)
             self._running += 1
             if call.tool and call.tool.inline:
-                await self._execute(index, call)
+                await self._execute(index, call, scope)
             else:
-                self.runtime.spawn(self._execute(index, call))
+                self.runtime.spawn(self._execute(index, call, scope))
 
-    async def _execute(self, index: int, call: Call) -> None:
+    async def _execute(self, index: int, call: Call, scope: Scope) -> None:
         try:
-            self._mailbox.put((index, await execute(call, self._scope)))
+            with ExitStack() as spans:
+                for trace in self._traces:
+                    spans.enter_context(trace.running(call.record.id))
+                self._mailbox.put((index, await execute(call, scope)))
         except BaseException as error:
             self._mailbox.put((index, call.failed(f"{call.record.name} was interrupted.", exception=error)))
             raise
 
-    def _report(self, report: ToolProgress | CallRecord) -> None:
-        # A tool can report faster than anyone reads.
-        if isinstance(report, CallRecord) or (self.stream and self._unread_reports < _MOST_UNREAD_REPORTS):
+    def _report(self, report: Report) -> None:
+        # A tool can report progress faster than anyone reads. A specialist's words are bounded by its own limits.
+        if isinstance(report, CallRecord) or (
+            self.stream and (isinstance(report, AgentEvent) or self._unread_reports < _MOST_UNREAD_REPORTS)
+        ):
             self._unread_reports += 1
             self._mailbox.put(report)
 
-    def _take(self, news: tuple[int, Call] | ToolProgress | CallRecord | None) -> None:
+    def _take(self, news: tuple[int, Call] | Report | None) -> None:
         if isinstance(news, tuple):
             self._running -= 1
             self.turn.settle(*news)
@@ -191,7 +276,10 @@ class Driver:
     async def _deliver(self, notice: Notice) -> Event | None:
         if notice.hook == "on_tool_result" and log.isEnabledFor(logging.INFO):
             call = notice.subject
-            log.info("%r %s in %.0f ms", call.name, "succeeded" if call.success else "failed", call.duration_ms)
+            outcome = "succeeded" if call.success else "failed"
+            log.info("%r %s in %.0f ms", call.audit["tool_name"], outcome, call.duration_ms)
+        for trace in self._traces:
+            trace.hear(notice.hook, notice.subject)
         await self.watchers.tell(notice.hook, notice.subject, self.runtime)
         return notice.event
 
@@ -210,17 +298,14 @@ class Driver:
         failed = isinstance(error, Exception)
         await self._end(Ending("cancelled", f"The run failed: {error}") if failed else self.turn.ending or CANCELLED)
         if not isinstance(error, GeneratorExit):
-            setattr(error, "run", self.turn.snapshot(self.context))  # noqa: B010
+            setattr(error, "run", self.snapshot())  # noqa: B010
+        with suppress(FerruleError):
+            await self._save()
         self.turn.notices += [Notice("on_error", error)] if failed else []
         while self.turn.notices:
             with suppress(FerruleError):  # The first failure is the one to report.
                 await self._deliver(self.turn.notices.popleft())
 
     def _time_left(self) -> float | None:
-        seconds = self.turn.rules.budget.seconds
-        return None if seconds is None else self._origin + seconds - time.monotonic()
-
-
-def _estimate(request: Request, reply: Reply, budget: int | None) -> int:
-    """A budget must hold even where the server counts no tokens."""
-    return estimate_tokens(request) + estimate_tokens(Request([reply.message])) if budget else 0
+        budgets = ((each._origin, each.turn.rules.budget.seconds) for each in self.lineage)
+        return min((origin + seconds - time.monotonic() for origin, seconds in budgets if seconds), default=None)

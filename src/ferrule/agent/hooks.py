@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Protocol, Self
 
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord, Message, Role
@@ -25,10 +27,22 @@ class Hooks:
 _NAMES = [field.name for field in fields(Hooks)]
 
 
+class Trace(Protocol):
+    """Follows one run more closely than hooks can. A source of hooks makes one with `trace_run(driver)`."""
+
+    def hear(self, hook: str, subject: Any) -> None: ...
+    def running(self, call_id: str) -> AbstractContextManager[Any]: ...
+    def end(self) -> None: ...
+
+
 class Watchers:
     def __init__(self, hooks: object) -> None:
         self._functions: dict[str, list[Callable[[Any], Any]]] = {}
+        self.tracers: list[Callable[[Any], Trace]] = []
         for source in hooks if isinstance(hooks, Sequence) else [] if hooks is None else [hooks]:
+            if hasattr(source, "trace_run"):
+                self.tracers.append(source.trace_run)
+                continue
             named = (
                 source if isinstance(source, Mapping) else {n: getattr(source, n) for n in dir(source) if n in _NAMES}
             )
@@ -39,6 +53,11 @@ class Watchers:
                     raise FerruleError(f"There is no hook {name!r}.{suggestion(name, _NAMES)}")
                 if function is not None:
                     self._functions.setdefault(name, []).append(function)
+
+    def including(self, more: Mapping[str, Callable[[Any], Any]]) -> Self:
+        both = copy(self)
+        both._functions = self._functions | {name: [more[name], *self._functions.get(name, ())] for name in more}
+        return both
 
     async def tell(self, name: str, subject: Any, runtime: Runtime) -> None:
         for function in self._functions.get(name, ()):

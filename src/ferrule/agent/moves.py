@@ -31,7 +31,7 @@ def next_move(turn: Turn) -> Ask | Start | Wait | CloseStep | Ending:
     # A message that came in while the model was answering deserves an answer too.
     if turn.ending and not (turn.ending.status == "done" and turn.inbox):
         return turn.ending
-    if spent := _spent(turn):
+    if spent := next(filter(None, map(_spent, turn.lineage)), None):
         return Ending("limit", spent)
     if ready := _startable(turn):
         return Start(ready)
@@ -52,6 +52,10 @@ def _spent(turn: Turn) -> str | None:
         return f"The run used up its time budget of {budget.seconds:g} s."
     if budget.tokens is not None and progress.tokens >= budget.tokens:
         return f"The run used up its budget of {budget.tokens:,} tokens."
+    if budget.cost is not None and progress.cost is None:
+        return "The run has a budget in money, but the model's price is unknown. Use Budget(tokens=) instead."
+    if budget.cost is not None and (progress.cost or 0) >= budget.cost:
+        return f"The run used up its budget of ${budget.cost:g}."
     return None
 
 

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, Callable
 from typing import Self
 
-from ferrule.agent.run import Run
 from ferrule.events import Event
+from ferrule.store.run import Run
 
 
 class AsyncEvents:

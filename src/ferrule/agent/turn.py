@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections import deque
-from copy import deepcopy
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from ferrule.agent.rules import Rules
-from ferrule.agent.run import Progress, Run, Status
-from ferrule.events import CallFinished, CallStarted, Event, StepFinished, ToolProgress
+from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, StepFinished, ToolProgress
 from ferrule.messages import CallRecord, Message, Reply, ToolCall
-from ferrule.tools.execution import abandoned
+from ferrule.redaction import Redactor
+from ferrule.store.run import Compaction, Progress, Run, Status, attach_audits
+from ferrule.tools.audit import audited
+from ferrule.tools.execution import Report, abandoned
 from ferrule.tools.shapes import InvalidError
 from ferrule.tools.toolbox import Call
 from ferrule.usage import Usage
@@ -22,6 +25,8 @@ _MOST_CORRECTIONS = 3
 _LAST_STEP = "You cannot call any more tools for this question. Answer it now, as well as you can from what you have."
 _EMPTY = "Your reply was empty. Answer in words, or call a tool."
 _MALFORMED = "Your reply could not be read, and nothing ran. Answer in words, or make a well-formed call."
+
+_spending = threading.Lock()  # Specialists on several threads add to one lead's account.
 
 
 class Ending(NamedTuple):
@@ -41,6 +46,9 @@ class Notice(NamedTuple):
 class Turn:
     rules: Rules
     messages: list[Message]
+    id: str
+    redactor: Redactor
+    chat_id: str = ""
     inbox: deque[Message] = field(default_factory=deque)  # From the user, for the next gap between steps.
     progress: Progress = field(default_factory=Progress)
     usage: Usage = field(default_factory=Usage)
@@ -52,6 +60,10 @@ class Turn:
     last_step_because: str | None = None
     ending: Ending | None = None
     notices: deque[Notice] = field(default_factory=deque)
+    compaction: Compaction = field(default_factory=Compaction)
+    lead: Turn | None = None  # Of a specialist, which works on the lead's call `lead_call`.
+    lead_call: str = ""
+    delegated: dict[str, Usage] = field(default_factory=dict)  # What specialists have spent on each call.
     _announced: set[str] = field(default_factory=set)
 
     @property
@@ -59,6 +71,25 @@ class Turn:
         if self.last_step_because or self.rules.tool_choice == "none":
             return "none"
         return "auto" if self.progress.has_called else self.rules.tool_choice
+
+    @property
+    def lineage(self) -> Iterator[Turn]:
+        """This run and those that it works for."""
+        turn: Turn | None = self
+        while turn:
+            yield turn
+            turn = turn.lead
+
+    def spend(self, usage: Usage, tokens: int) -> None:
+        cost = usage.cost if any(turn.rules.budget.cost for turn in self.lineage) else 0
+        with _spending:
+            for turn in self.lineage:
+                progress = turn.progress
+                progress.tokens += tokens
+                progress.cost = None if cost is None or progress.cost is None else progress.cost + cost
+                turn.usage += usage
+                if turn.lead:
+                    turn.lead.delegated[turn.lead_call] = turn.lead.delegated.get(turn.lead_call, Usage()) + usage
 
     def begin_step(self, last_because: str | None) -> None:
         self.ending = None
@@ -69,16 +100,18 @@ class Turn:
             self._add(_hint(_LAST_STEP))
         self.notices.append(Notice("on_new_message", "assistant"))
 
-    def receive(self, reply: Reply, tokens: int) -> None:
+    def receive(self, reply: Reply) -> None:
         self.progress.steps += 1
-        self.progress.tokens += tokens
-        self.usage += reply.usage
+        self.progress.asking = reply.usage
         self.reply, self.text, self._announced = reply, reply.text, set()
         self.calls = [self._check(call, number) for number, call in enumerate(reply.tool_calls)]
+        self.redactor.secrets.update(secret for call in self.calls for secret in call.secrets)
         if any(call.record.state != "finished" for call in self.calls):
             self.progress.has_called, self.progress.corrections = True, 0
-        self.messages.append(message := reply.message)
-        self.notices.append(Notice("on_end_message", message))
+        self.messages.append(reply.message)
+        if not self.calls:
+            attach_audits(self.messages, self.progress, self.records)
+        self.notices += Notice("on_reply", reply), Notice("on_end_message", self.messages[-1])
         for index, call in enumerate(self.calls):
             if call.record.state == "finished":
                 self.settle(index, call)
@@ -101,17 +134,22 @@ class Turn:
         return self.calls[index]
 
     def settle(self, index: int, finished: Call) -> None:
+        if finished.record.state == "paused":
+            self.calls[index] = finished
+            return
         self.announce(index)
-        self.calls[index] = finished
+        self.calls[index] = finished = audited(finished, self.redactor)
         if finished.exception:
             self.notices.append(Notice("on_error", finished.exception))
         self.notices.append(Notice("on_tool_result", finished.record, CallFinished(finished.record)))
 
-    def hear(self, report: ToolProgress | CallRecord) -> None:
+    def hear(self, report: Report) -> None:
         """From a running tool: its progress, or a call that it made itself."""
-        if isinstance(report, ToolProgress):
+        if isinstance(report, ToolProgress | AgentEvent):
             self.notices.append(Notice("", event=report))
         elif report.state == "finished":
+            if report.agent and any(record.id == report.id for record in self.records):
+                return
             self.records.append(report)
             self.notices.append(Notice("on_tool_result", report, CallFinished(report)))
         else:
@@ -136,12 +174,16 @@ class Turn:
         """End now. Unless this is a pause, each open call gets its one result."""
         if ending.status != "paused" and self.calls:
             for index, call in enumerate(self.calls):
-                if call.record.state == "started":
+                if call.record.state in ("started", "paused") or (call.in_doubt and call.record.state != "finished"):
+                    for record in Run("", "paused", unfinished=[call.record], inner=_inner([call])).pending:
+                        unrun = Call(record).refused(f"the run ended first. {ending.reason}")
+                        self.hear(audited(unrun, self.redactor).record)
                     self.settle(index, abandoned(call, "was cancelled"))
                 elif call.record.state != "finished":
                     self.settle(index, call.refused(f"the run ended first. {ending.reason}"))
             self.close_step()
         self.ending = ending
+        attach_audits(self.messages, self.progress, [*self.records, *(call.record for call in self.calls)])
 
     def snapshot(self, context: Any = None) -> Run:
         status, reason = self.ending or Ending("cancelled")
@@ -155,8 +197,12 @@ class Turn:
             self.usage,
             [*self.messages, *(call.message for call in finished)],
             [call.record for call in self.calls if call.record.state != "finished"],
-            deepcopy(self.progress),
+            replace(self.progress, outcomes=set(self.progress.outcomes), step_is_open=bool(self.calls)),
             context,
+            self.id,
+            self.chat_id,
+            _inner(self.calls),
+            self.compaction,
         )
 
     def _add(self, message: Message) -> None:
@@ -209,6 +255,10 @@ class Turn:
         if outcomes:
             progress.stale_steps = progress.stale_steps + 1 if outcomes <= progress.outcomes else 0
             progress.outcomes |= outcomes
+
+
+def _inner(calls: list[Call]) -> dict[str, Run]:
+    return {call.record.id: call.inner for call in calls if call.inner and call.record.state != "finished"}
 
 
 def _hint(text: str) -> Message:

@@ -7,12 +7,12 @@ from typing import Annotated, Any, TextIO
 from typer import Argument, Exit
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.run import Run
 from ferrule.cli import options
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import Screen, note
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
+from ferrule.store.run import Run
 from ferrule.tools.discovery import tools_in_file
 from ferrule.tools.results import as_data
 

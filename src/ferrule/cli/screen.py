@@ -10,10 +10,10 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from ferrule.agent.run import Run
 from ferrule.events import CallFinished, CallStarted, Event, ReasoningDelta, TextDelta, ToolProgress
 from ferrule.messages import CallRecord
 from ferrule.redaction import redact, secrets_in
+from ferrule.store.run import Run
 from ferrule.tools.results import render
 from ferrule.tools.tool import Tool
 

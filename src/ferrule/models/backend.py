@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -51,6 +51,7 @@ class Request:
     deadline: float | None = None  # On the `time.monotonic` clock.
     limits: Limits = field(default_factory=Limits)
     memo: Memo = field(default_factory=Memo)
+    known_secrets: Collection[str] = ()  # The run's, wherever it met them.
 
     @property
     def forces_call(self) -> bool:
@@ -60,7 +61,7 @@ class Request:
         """The secret arguments of this conversation's calls, which a log must not show."""
         keys = {key for tool in self.tools for key in tool.secret_keys}
         calls = [*latest, *(call for message in self.messages for call in message.tool_calls)]
-        return set(secrets_in([call.arguments for call in calls], keys))
+        return {*self.known_secrets, *secrets_in([call.arguments for call in calls], keys)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -143,9 +143,13 @@ class Model:
             stream=stream,
         )
 
+    async def context_window(self, runtime: Runtime) -> int | None:
+        """Not a public name."""
+        return (await self._backend.capabilities(runtime)).context_window
+
     async def respond(self, request: Request, runtime: Runtime) -> Replying:
         """The seam that the loop drives. Not a public name."""
-        window = (await self._backend.capabilities(runtime)).context_window
+        window = await self.context_window(runtime)
         # A character for each token of the window lets one result fill about a quarter of it.
         result_chars = min(request.limits.result_chars, window or request.limits.result_chars)
         view, added = request.memo.resume(View, result_chars, request.messages, lambda: View(result_chars))

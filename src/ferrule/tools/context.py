@@ -21,6 +21,7 @@ class Context(Generic[T_co]):
 
     value: T_co
     call_id: str = ""
+    idempotency_key: str = ""  # The same for every attempt at this call, in any process.
     _report: Callable[[ToolProgress], None] | None = field(default=None, repr=False)
     _call: Callable[[str, dict[str, Any], Runtime], Awaitable[Any]] | None = field(default=None, repr=False)
     _stop: Future[None] = field(default_factory=Future, repr=False)

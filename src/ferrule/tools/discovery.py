@@ -13,6 +13,8 @@ from ferrule.errors import FerruleError
 from ferrule.redaction import redact
 from ferrule.tools.tool import Tool, as_tool
 
+FILE_MODULE_PREFIX = "ferrule_tools_"
+
 
 def tools_in_file(path: Path) -> list[Tool[..., Any]]:
     if not path.is_file():
@@ -42,7 +44,7 @@ def tools_in_module(module: ModuleType) -> list[Tool[..., Any]]:
 
 def _import(path: Path) -> ModuleType:
     # A name of its own, so that a file called json.py does not displace the real module.
-    name = f"ferrule_tools_{path.stem}_{len(sys.modules)}"
+    name = f"{FILE_MODULE_PREFIX}{path.stem}_{len(sys.modules)}"
     loader = SourceFileLoader(name, str(path))
     spec = spec_from_loader(name, loader)
     assert spec is not None

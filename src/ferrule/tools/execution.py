@@ -6,19 +6,25 @@ import inspect
 import logging
 import time
 import traceback
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import blake2b
 from itertools import count
 from typing import Any
 
 from ferrule.errors import ToolError
-from ferrule.events import ToolProgress
+from ferrule.events import AgentEvent, ToolProgress
 from ferrule.limits import Limits
 from ferrule.messages import CallRecord, ToolCall
+from ferrule.redaction import Redactor, redact
 from ferrule.runtime import Job, Runtime, in_thread
+from ferrule.tools.audit import audited
 from ferrule.tools.context import Context
+from ferrule.tools.governing import Governor
 from ferrule.tools.results import as_data, render
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, Toolbox
@@ -31,6 +37,9 @@ _DEEPEST_NESTED_CALL = 8
 _CLEAN_UP_SECONDS = 1
 
 
+Report = ToolProgress | AgentEvent | CallRecord  # The records are of calls made by tools.
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     """What the calls of one run share."""
@@ -39,13 +48,16 @@ class Scope:
     toolbox: Toolbox
     limits: Limits
     context: Any
-    report: Callable[[ToolProgress | CallRecord], None]  # Progress, and the records of calls made by tools.
+    report: Callable[[Report], None]
     stop: Future[None]  # Cancelled when nobody waits for these calls any more.
+    redactor: Redactor
+    run_id: str
+    driver: Any = None  # For a specialist to work under.
     depth: int = 0
 
 
 class _AbandonedError(Exception):
-    """The call was left running."""
+    """The call was left running. Its job is the argument."""
 
 
 @dataclass(slots=True)
@@ -57,38 +69,61 @@ class _Raised:
 
 async def execute(call: Call, scope: Scope) -> Call:
     """Never raises for the tool's sake: every failure is a result."""
-    assert call.tool is not None
+    tool = call.tool
+    assert tool is not None
+    if tool.deprecated:
+        advice = tool.deprecated if isinstance(tool.deprecated, str) else ""
+        notice = f"The tool {' '.join(filter(None, [tool.name, tool.version]))} is deprecated. {advice}".strip()
+        log.warning(notice)
+        with suppress(DeprecationWarning):  # Where warnings are errors, the call must still get its result.
+            warnings.warn(notice, DeprecationWarning, stacklevel=1)
+    if not (tool.cache or tool.retries or tool.rate_limit or tool.concurrency):
+        return await _run(call, scope)
+    began = time.perf_counter()
+    done = await Governor(partial(_run, scope=scope), tool, scope.runtime, scope.stop).cached(call, scope.context)
+    return replace(done, record=replace(done.record, duration_ms=_milliseconds_since(began)))
+
+
+async def _run(call: Call, scope: Scope) -> Call:
+    tool = call.tool
+    assert tool is not None
     stop: Future[None] = Future()
     scope.stop.add_done_callback(lambda _: stop.cancel())
-    nested = partial(_call_from_tool, call, replace(scope, stop=stop, depth=scope.depth + 1), count(1))
-    context = Context(scope.context, call.record.id, scope.report, nested, stop)
     began = time.perf_counter()
     try:
-        outcome = await _attempt(call.tool, partial(_invoke, call.tool, call.keywords, context), scope.runtime, stop)
+        outcome = await _attempt(call, tool, scope, stop)
+        if isinstance(outcome, Call):
+            return replace(outcome, record=replace(outcome.record, duration_ms=_milliseconds_since(began)))
         if not isinstance(outcome, _Raised):
             return call.succeeded(outcome, _milliseconds_since(began))
-    except _AbandonedError:
-        why = "was cancelled" if scope.stop.cancelled() else f"timed out after {call.tool.timeout:g} s"
-        return abandoned(call, why, _milliseconds_since(began))
+    except _AbandonedError as left:
+        why = "was cancelled" if scope.stop.cancelled() else f"timed out after {tool.timeout:g} s"
+        return replace(abandoned(call, why, _milliseconds_since(began)), lingering=left.args[0])
     except Exception as error:  # The result could not be put into words.
         outcome = _Raised(error)
-    explanation = await _explain(call, call.tool, outcome.error, scope.runtime)
-    return call.failed(explanation, _milliseconds_since(began), outcome.error)
+    return call.failed(await _explain(call, tool, outcome.error, scope), _milliseconds_since(began), outcome.error)
 
 
 def abandoned(call: Call, why: str, duration_ms: float = 0) -> Call:
+    call = replace(call, in_doubt=True)
     if call.tool and call.tool.readonly:
         return call.failed(f"{call.record.name} {why}. It changes nothing, so it is safe to call again.", duration_ms)
+    still = "" if call.tool and call.tool.subprocess else ", or may still be running"
     return call.failed(
-        f"{call.record.name} {why}, and its outcome is unknown: it may have taken effect, or may still be running. "
+        f"{call.record.name} {why}, and its outcome is unknown: it may have taken effect{still}. "
         "Do not simply repeat it. Check what happened first, or tell the user.",
         duration_ms,
     )
 
 
-async def _attempt(tool: Tool[..., Any], invoke: Callable[[], Any], runtime: Runtime, stop: Future[None]) -> Any:
+async def _attempt(call: Call, tool: Tool[..., Any], scope: Scope, stop: Future[None]) -> Any:
+    runtime = scope.runtime
     deadline = None if tool.timeout is None else time.monotonic() + tool.timeout
-    if tool.is_async or tool.inline:
+    if tool.runner:
+        job = runtime.spawn(_awaited(tool.runner(call, replace(scope, stop=stop))))
+        return await _wait(job, runtime, stop, deadline, winds_down=True)
+    invoke = partial(_invoke, tool, call.keywords, _context(call, tool, scope, stop))
+    if (tool.is_async and not tool.subprocess) or tool.inline:
         value = _caught(invoke)
     else:
         value = await _wait(in_thread(partial(_caught, invoke)), runtime, stop, deadline)
@@ -97,24 +132,38 @@ async def _attempt(tool: Tool[..., Any], invoke: Callable[[], Any], runtime: Run
     return value
 
 
-async def _wait(job: Job[Any], runtime: Runtime, stop: Future[None], deadline: float | None) -> Any:
+def _context(call: Call, tool: Tool[..., Any], scope: Scope, stop: Future[None]) -> Context[Any]:
+    if not tool.signature.context_parameter:
+        return Context(None, _stop=stop)
+    key = blake2b(f"{scope.run_id} {call.record.id}".encode(errors="replace"), digest_size=16).hexdigest()
+    nested = partial(call_from_tool, call, replace(scope, stop=stop), count(1))
+    return Context(scope.context, call.record.id, key, scope.report, nested, stop)
+
+
+async def _wait(
+    job: Job[Any], runtime: Runtime, stop: Future[None], deadline: float | None, *, winds_down: bool = False
+) -> Any:
     mailbox = runtime.mailbox()
     job.add_done_callback(mailbox.put)
     stop.add_done_callback(mailbox.put)
     if await mailbox.get(None if deadline is None else deadline - time.monotonic()) is job:
         return _Raised(RuntimeError("its task was cancelled")) if job.cancelled() else job.result()
     stop.cancel()
-    if job.cancel():  # A coroutine gets a moment to clean up. A thread cannot be stopped.
+    if job.cancel() or winds_down:  # A coroutine gets a moment to clean up. A thread cannot be stopped.
         ended = runtime.mailbox()
         job.add_done_callback(ended.put)
         await ended.get(_CLEAN_UP_SECONDS)
-    raise _AbandonedError
+    raise _AbandonedError(job)
 
 
 def _invoke(tool: Tool[..., Any], keywords: dict[str, Any], context: Context[Any]) -> Any:
     signature = tool.signature
     named = keywords | {signature.context_parameter: context} if signature.context_parameter else dict(keywords)
     leading = [named.pop(name, signature.defaults.get(name)) for name in signature.positional_only]
+    if tool.subprocess:
+        from ferrule.tools.isolation import call_in_subprocess
+
+        return call_in_subprocess(tool, leading, named, context)
     value = tool(*leading, **named)
     if inspect.isgenerator(value):
         items: list[Any] = []
@@ -149,35 +198,40 @@ async def _awaited(pending: Any) -> Any:
         return _Raised(error)
 
 
-async def _explain(call: Call, tool: Tool[..., Any], error: BaseException, runtime: Runtime) -> str:
+async def _explain(call: Call, tool: Tool[..., Any], error: BaseException, scope: Scope) -> str:
+    secrets = [*call.secrets, *scope.redactor.secrets]
     if tool.on_error and isinstance(error, Exception):
         try:
             said = tool.on_error(error)
-            if (said := await runtime.resolve(said) if inspect.isawaitable(said) else said) is not None:
-                return call.redact(render(said)[0])
+            if (said := await scope.runtime.resolve(said) if inspect.isawaitable(said) else said) is not None:
+                return redact(render(said)[0], secrets)
         except Exception as failure:
             error = failure
     if isinstance(error, ToolError):
-        return call.redact(str(error)) or f"{tool.name} failed."
-    log.warning("%s raised:\n%s", tool.name, call.redact("".join(traceback.format_exception(error)).rstrip()))
-    line = " ".join(call.redact("".join(traceback.format_exception_only(error))).split())
+        return redact(str(error), secrets) or f"{tool.name} failed."
+    trace = redact("".join(traceback.format_exception(error)).rstrip(), secrets)
+    log.warning("%s raised:\n%s", tool.name, scope.redactor.text(trace))
+    line = " ".join(redact("".join(traceback.format_exception_only(error)), secrets).split())
     return f"{tool.name} failed: {line[:_LONGEST_ERROR]}"
 
 
-async def _call_from_tool(
+async def call_from_tool(
     parent: Call, scope: Scope, numbers: Iterator[int], name: str, arguments: dict[str, Any], runtime: Runtime
 ) -> Any:
     call = scope.toolbox.check(ToolCall(f"{parent.record.id}_{next(numbers)}", name, as_data(arguments)), scope.limits)
+    scope.redactor.secrets.update(call.secrets)
     scope.report(replace(call.record, state="started", error=None, parent=parent.record.id))
     if scope.stop.cancelled():
         call = call.refused("the calling tool was cancelled.")
-    elif scope.depth > _DEEPEST_NESTED_CALL:
+    elif scope.depth >= _DEEPEST_NESTED_CALL:
         call = call.refused(f"tools may call tools at most {_DEEPEST_NESTED_CALL} deep.")
     elif call.record.state == "ready":
-        call = await execute(call, replace(scope, runtime=runtime))
+        call = await execute(call, replace(scope, runtime=runtime, depth=scope.depth + 1))
+    if call.record.state == "paused":
+        call = call.failed(f"{call.record.name} stopped for the caller's decision, so only the model may call it.")
     elif call.record.state != "finished":
         call = call.refused(f"{call.record.name} waits for the caller's decision, so only the model may call it.")
-    scope.report(replace(call.record, parent=parent.record.id))
+    scope.report(audited(replace(call, record=replace(call.record, parent=parent.record.id)), scope.redactor).record)
     if not call.record.success:
         raise ToolError(call.record.error)
     return call.record.result

@@ -14,6 +14,8 @@ from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.tools import names
 from ferrule.tools.conforming import Conformer, Fit
+from ferrule.tools.gates import Gates, read_rate
+from ferrule.tools.guards import Guard, compile_guard
 from ferrule.tools.results import as_data
 from ferrule.tools.schemas import Schema, subschemas
 from ferrule.tools.shapes import InvalidError, shape_of_schema
@@ -22,6 +24,7 @@ from ferrule.tools.signatures import Signature, innermost, read_signature
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
+T = TypeVar("T", bound="Tool[..., Any]")
 
 
 class Options(TypedDict, total=False):
@@ -35,6 +38,20 @@ class Options(TypedDict, total=False):
     sequential: bool
     inline: bool
     polling: bool
+    idempotent: bool
+    retries: int
+    backoff: float
+    rate_limit: str | None
+    concurrency: int | None
+    cache: bool | float
+    subprocess: bool
+    guard: Callable[..., Any] | Mapping[str, Schema] | None
+    secrets: Sequence[str]
+    when: Callable[[Any], bool] | None
+    category: str | None
+    version: str | None
+    deprecated: bool | str
+    metadata: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,6 +71,27 @@ class Tool(Generic[P, R]):
     sequential: bool = False
     inline: bool = False
     polling: bool = False
+    idempotent: bool = False
+    retries: int = 0
+    backoff: float = 0.5
+    rate_limit: str | None = None
+    concurrency: int | None = None
+    cache: bool | float = False
+    subprocess: bool = False
+    guard: Callable[..., Any] | Mapping[str, Schema] | None = None
+    secrets: Sequence[str] = ()
+    when: Callable[[Any], bool] | None = None
+    category: str | None = None
+    version: str | None = None
+    deprecated: bool | str = False
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    # The rest is not for users to set. A tool that is derived from this one keeps it.
+    former_names: tuple[str, ...] = ()
+    parts: tuple[Tool[..., Any], ...] = ()  # Of a chain.
+    imposed_guards: tuple[Guard, ...] = ()
+    imposed_approvals: tuple[bool | Callable[..., bool], ...] = ()
+    gates: Gates = field(default_factory=Gates)
+    runner: Any = None  # Runs a call in place of the function: `await runner(call, scope)` gives the call's next state.
 
     @classmethod
     def from_schema(
@@ -65,7 +103,7 @@ class Tool(Generic[P, R]):
         **options: Unpack[Options],
     ) -> Tool[..., Any]:
         """`function` gets the arguments as keywords. With none, a call pauses the run until it is given a `Result`."""
-        schema = {"type": "object", "properties": {}} if not parameters else parameters
+        schema = parameters or {"type": "object", "properties": {}}
         if not isinstance(schema, dict) or schema.get("type", "object") != "object":
             raise FerruleError(f'The parameters of {name} must be a JSON Schema with "type": "object".')
         try:
@@ -79,10 +117,11 @@ class Tool(Generic[P, R]):
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
             raise FerruleError('A tool needs a name. For a lambda, write tool(function, name="...").')
-        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
-            raise FerruleError(f"The timeout of {self.name} must be seconds above 0, or None.")
-        if inspect.iscoroutinefunction(self.approval):
-            raise FerruleError(f"The approval function of {self.name} must be sync. Ask people through resume().")
+        require_valid(vars(self), self.name)
+        if self.subprocess and (self.inline or self.runner):
+            raise FerruleError(f"{self.name} cannot run in a subprocess, since it needs this one. Remove subprocess=.")
+        if self.guard is not None:
+            _ = self.guards  # A faulty one should be heard of now.
         known = self.parameters.get("properties", {})
         for alias, target in self.aliases.items():
             if alias in known or not isinstance(target, str) or target not in known:
@@ -117,12 +156,26 @@ class Tool(Generic[P, R]):
     @cached_property
     def secret_keys(self) -> frozenset[str]:
         """The names, at any depth, of parameters typed as secrets."""
-        return frozenset(
+        return frozenset(self.secrets) | frozenset(
             name
             for schema in subschemas(self.parameters)
             for name, member in schema.get("properties", {}).items()
             if any(part.get("writeOnly") or part.get("format") == "password" for part in subschemas(member))
         )
+
+    @cached_property
+    def guards(self) -> tuple[Guard, ...]:
+        own = () if self.guard is None else (compile_guard(self.guard, self.name, self.parameters),)
+        return *own, *self.imposed_guards
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.idempotent or self.readonly
+
+    def derive(self, **changes: Any) -> Self:
+        if changes.get("name", self.name) != self.name:
+            changes["former_names"] = (*self.former_names, self.name)
+        return _dressed(replace(self, **changes))
 
     def check(self, arguments: dict[str, Any], limits: Limits) -> tuple[Fit, dict[str, Any]]:
         """The arguments as repaired and, if they have no problems, as the typed keywords for the function."""
@@ -171,19 +224,52 @@ def tool(
         return partial(tool, name=name, description=description, **_known(options))
     if not callable(function):
         raise FerruleError(f"A tool must be a function or a Tool, not {function!r:.80}.")
-    if isinstance(function, Tool):
-        kept = {key: getattr(function, key) for key in Options.__annotations__}
-        name, signature, function = name or function.name, function.signature, function.function
-    else:
-        kept, name = {}, name or _name_of(function)
-        signature = read_signature(function, name)
+    name = name or (function.name if isinstance(function, Tool) else _name_of(function))
+    signature = function.signature if isinstance(function, Tool) else read_signature(function, name)
     if description is not None:
         signature = replace(signature, description=description)
-    made = Tool(name=name, function=function, signature=signature, **(kept | _known(options)))
-    if function is not None:
+    if isinstance(function, Tool):
+        return function.derive(name=name, signature=signature, **_known(options))
+    return _dressed(Tool(name=name, function=function, signature=signature, **_known(options)))
+
+
+def _dressed(made: T) -> T:
+    if made.function is not None:
         # Frozen dataclasses refuse setattr, which update_wrapper uses.
-        vars(made).update(vars(update_wrapper(partial(function), function, updated=())))
+        vars(made).update(vars(update_wrapper(partial(made.function), made.function, updated=())))
     return made
+
+
+def _is_number(value: Any, kind: Any = int | float) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+def _is_sync(value: Any) -> bool:
+    return callable(value) and not inspect.iscoroutinefunction(value)
+
+
+_SWITCH = "true or false", lambda value: isinstance(value, bool)
+_TEXT = "text", lambda value: value is None or isinstance(value, str)
+_VALID: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "timeout": ("seconds above 0, or None", lambda value: value is None or (_is_number(value) and value > 0)),
+    "approval": ("true or false; a function must be sync", lambda value: isinstance(value, bool) or _is_sync(value)),
+    "retries": ("a whole number from 0 to 100", lambda value: _is_number(value, int) and 0 <= value <= 100),
+    "backoff": ("seconds", lambda value: _is_number(value) and value >= 0),
+    "rate_limit": ('a rate such as "10/minute"', lambda value: value is None or read_rate(str(value))),
+    "concurrency": ("a whole number above 0", lambda value: value is None or (_is_number(value, int) and value > 0)),
+    "cache": ("true, false or seconds", lambda value: isinstance(value, int | float) and value >= 0),
+    "guard": ("a sync function or a dict", lambda value: isinstance(value, Mapping | None) or _is_sync(value)),
+    "secrets": ("a list of names", lambda value: isinstance(value, list | tuple | set | frozenset)),
+    "when": ("a sync function of the context", lambda value: value is None or _is_sync(value)),
+    **dict.fromkeys(("readonly", "idempotent", "subprocess", "sequential", "polling"), _SWITCH),
+    **dict.fromkeys(("category", "version"), _TEXT),
+}
+
+
+def require_valid(options: Mapping[str, Any], owner: str) -> None:
+    for key, (wanted, is_valid) in _VALID.items():
+        if key in options and not is_valid(options[key]):
+            raise FerruleError(f"The {key} of {owner} must be {wanted}, not {options[key]!r:.80}.")
 
 
 def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:

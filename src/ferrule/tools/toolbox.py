@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, ToolError
 from ferrule.limits import Limits
 from ferrule.messages import CallRecord, CallState, Image, Message, ToolCall
 from ferrule.redaction import redact, secrets_in
 from ferrule.tools import names
+from ferrule.tools.guards import with_arguments
 from ferrule.tools.results import Result, render
 from ferrule.tools.signatures import is_unbound_method
 from ferrule.tools.tool import Tool, as_tool
@@ -37,6 +38,10 @@ class Call:
     content: str = ""
     images: tuple[Image, ...] = ()
     exception: BaseException | None = None
+    in_doubt: bool = False  # It was started, and what came of that is unknown.
+    lingering: Any = None  # The job that was left running.
+    inner: Any = None  # A specialist's unfinished run, and the decisions that it is to go on with.
+    decisions: Any = None
 
     @classmethod
     def of(cls, asked: ToolCall) -> Call:
@@ -63,7 +68,17 @@ class Call:
         return self.failed(f"Nothing ran: {reason}")
 
     def redact(self, text: str) -> str:
-        return redact(text, secrets_in(self.record.arguments, self.tool.secret_keys if self.tool else ()))
+        return redact(text, self.secrets)
+
+    @property
+    def secret_keys(self) -> frozenset[str]:
+        return self.tool.secret_keys if self.tool else frozenset()
+
+    @property
+    def secrets(self) -> list[str]:
+        """With those among the arguments that the model does not see."""
+        hidden = self.tool.signature.defaults if self.tool else None
+        return list(secrets_in([self.record.arguments, hidden], self.secret_keys))
 
     @property
     def message(self) -> Message:
@@ -79,10 +94,11 @@ class Call:
 
 
 class Toolbox:
-    def __init__(self, functions: Iterable[Callable[..., Any]]) -> None:
+    def __init__(self, functions: Iterable[Callable[..., Any]], denied: Iterable[Tool[..., Any]] = ()) -> None:
         if callable(functions) or isinstance(functions, str):
             raise FerruleError("tools= takes a list. Write tools=[my_function].")
         self.tools = tuple(map(as_tool, functions))
+        self._denied = {names.folded(tool.name): tool for tool in denied}
         self._by_name: dict[str, Tool[..., Any]] = {}
         for tool in self.tools:
             if tool.name in self._by_name:
@@ -90,6 +106,10 @@ class Toolbox:
             if tool.function and is_unbound_method(tool.function):
                 raise FerruleError(f"{tool.name} is a method. Pass it from an instance, as in shop.{tool.name}.")
             self._by_name[tool.name] = tool
+
+    @cached_property
+    def secret_keys(self) -> frozenset[str]:
+        return frozenset(key for tool in (*self.tools, *self._denied.values()) for key in tool.secret_keys)
 
     def require_choice(self, tool_choice: str) -> None:
         if (
@@ -111,6 +131,9 @@ class Toolbox:
     def check(self, asked: ToolCall, limits: Limits) -> Call:
         """The call as repaired, in the state that says what may happen to it next."""
         tool = self.find(asked.name)
+        if self._denied and asked.name not in self._by_name and (denied := self._denied.get(_bare(asked.name))):
+            call = Call(CallRecord(asked.id, denied.name, asked.arguments, repairs=asked.repairs), denied)
+            return call.refused(f"{denied.name} is denied by policy. Do without it, or tell the user.")
         if tool is None:
             return Call.of(asked).refused(f"there is no tool named {asked.name[:80]!r}.{self._advice(asked.name)}")
         repairs = asked.repairs + ((f"read the tool name {asked.name!r} as {tool.name!r}",) * (asked.name != tool.name))
@@ -125,8 +148,10 @@ class Toolbox:
         if fit.problems:
             problems = unchecked.redact(" ".join(fit.problems[:_MOST_PROBLEMS_SHOWN]))
             return unchecked.refused(f"{problems} Call {tool.name} again with corrected arguments.")
-        state: CallState = "needs_approval" if _needs_approval(tool, keywords) else approved_state(tool)
-        return Call(CallRecord(asked.id, tool.name, fit.value, state, repairs=(*repairs, *fit.repairs)), tool, keywords)
+        refusal = objection(tool, keywords)
+        state: CallState = "needs_approval" if not refusal and _needs_approval(tool, keywords) else approved_state(tool)
+        call = Call(CallRecord(asked.id, tool.name, fit.value, state, repairs=(*repairs, *fit.repairs)), tool, keywords)
+        return call.refused(call.redact(refusal)) if refusal else call
 
     def _advice(self, name: str) -> str:
         if nearest := names.suggestion(name, self._by_name):
@@ -136,21 +161,35 @@ class Toolbox:
         return " Use a listed tool, or answer in words."
 
 
+def _bare(name: str) -> str:
+    return names.folded(_NAMESPACE.sub("", name.strip()))
+
+
 def approved_state(tool: Tool[..., Any]) -> CallState:
     return "ready" if tool.function else "needs_result"
 
 
+def objection(tool: Tool[..., Any], keywords: dict[str, Any]) -> str | None:
+    """Why the tool's guards refuse these arguments."""
+    for guard in tool.guards:
+        try:
+            verdict = guard(tool.signature.defaults | keywords)
+        except ToolError as error:
+            verdict = str(error)
+        except Exception as error:
+            log.warning("A guard of %s raised %s, so the call is refused.", tool.name, type(error).__name__)
+            verdict = False
+        if isinstance(verdict, str) or not verdict:
+            return verdict or f"the policy does not allow {tool.name} with these arguments."
+    return None
+
+
 def _needs_approval(tool: Tool[..., Any], keywords: dict[str, Any]) -> bool:
-    if not callable(tool.approval):
-        return tool.approval
-    arguments = tool.signature.defaults | keywords
     try:
-        wanted = inspect.signature(tool.approval).parameters
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
-            return bool(tool.approval(**arguments))
-        if len(wanted) == 1 and not wanted.keys() <= arguments.keys() | tool.parameters.get("properties", {}).keys():
-            return bool(tool.approval(arguments))
-        return bool(tool.approval(**{name: arguments[name] for name in wanted if name in arguments}))
+        return any(
+            with_arguments(rule, tool.parameters, tool.signature.defaults | keywords) if callable(rule) else rule
+            for rule in (tool.approval, *tool.imposed_approvals)
+        )
     except Exception as error:
         log.warning("The approval function of %s raised %s, so a person is asked.", tool.name, type(error).__name__)
         return True

@@ -1,0 +1,100 @@
+"""Turns what has changed in a run into entries for the journal. No I/O."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
+
+from ferrule.agent.turn import Turn
+from ferrule.store.entries import Entry, Kind, encode
+from ferrule.store.run import Run
+from ferrule.tools.results import as_data
+from ferrule.tools.toolbox import Call
+from ferrule.usage import Usage
+
+if TYPE_CHECKING:
+    from ferrule.store.journal import Writer
+
+_LARGEST_CONTEXT = 2**16
+
+
+class Recorder:
+    def __init__(self, writer: Writer, lane: str, earlier: Run, *, begun: dict[str, Any] | None = None) -> None:
+        """`earlier` is what the journal holds. With `begun`, a new run follows it. Without, it goes on."""
+        self.writer, self.lane = writer, lane
+        self._begun = begun
+        going_on = Run("", "done") if begun else earlier
+        self._messages = len(earlier.messages) if begun else earlier.history_length
+        self._compaction = earlier.compaction
+        self._records = 0
+        self._states: dict[str, str] = {record.id: "finished" for record in going_on.calls}
+        self._usage, self._outcomes = going_on.usage, set(going_on.progress.outcomes)
+        self._ending: object = ...
+
+    def collect(self, turn: Turn, starting: Collection[int] = ()) -> bool:
+        """`starting` are the calls that will run once this is written. False if nothing has changed."""
+        changes = list(self._changes(turn, starting))
+        if changes or turn.ending != self._ending or turn.usage is not self._usage:
+            changes += self._standing(turn)
+        now = time.time()
+        self.writer.unwritten.extend([Entry(turn.id, self.lane, kind, now, encode(data)) for kind, data in changes])
+        return bool(changes)
+
+    def _changes(self, turn: Turn, starting: Collection[int]) -> Iterator[tuple[Kind, Any]]:
+        if self._begun:
+            yield "run", self._begun
+            self._begun = None
+        # A closed step's calls precede their results' messages, and an open step's follow the reply.
+        for record in turn.records[self._records :]:
+            yield from self._call(Call(record), turn)
+        for message in turn.messages[self._messages :]:
+            yield "message", message
+        for index, call in enumerate(turn.calls):
+            under_way = index in starting or (call.in_doubt and call.record.state == "ready")
+            yield from self._call(call.in_state("started") if under_way else call, turn)
+        self._records, self._messages = len(turn.records), len(turn.messages)
+        if turn.compaction != self._compaction:
+            self._compaction = turn.compaction
+            yield "compaction", turn.compaction
+
+    def _call(self, call: Call, turn: Turn) -> Iterator[tuple[Kind, Any]]:
+        record = call.record
+        if self._states.get(record.id) == record.state:
+            return
+        self._states[record.id] = record.state
+        plain = replace(record, result=as_data(record.result), display=as_data(record.display), audit={})
+        yield "call", {"record": plain, "content": call.content, "images": call.images}
+        if record.state == "finished":
+            asked = [] if record.parent else [(1 / max(len(turn.reply.tool_calls), 1), turn.progress.asking)]
+            delegated = [(1, turn.delegated[record.id])] if record.id in turn.delegated else []
+            yield "audit", {"audit": record.audit, "spent": asked + delegated}
+
+    def _standing(self, turn: Turn) -> Iterator[tuple[Kind, Any]]:
+        usage, outcomes = turn.usage, turn.progress.outcomes - self._outcomes
+        progress = replace(turn.progress, outcomes=outcomes)
+        calls = len(turn.records) + sum(call.record.state == "finished" for call in turn.calls)
+        yield "step", {"progress": progress, "usage": _since(self._usage, usage), "calls": calls}
+        self._usage, self._ending = usage, turn.ending
+        self._outcomes |= outcomes
+        if turn.ending:
+            reason = turn.ending.reason and turn.redactor.text(turn.ending.reason)
+            output = as_data(turn.output)
+            yield "end", {"status": turn.ending.status, "reason": reason, "text": turn.text, "output": output}
+
+
+def _since(earlier: Usage, now: Usage) -> Usage:
+    names = (field.name for field in fields(Usage) if field.name != "charges")
+    counts = {name: getattr(now, name) - getattr(earlier, name) for name in names}
+    return Usage(**counts, charges=now.charges[len(earlier.charges) :])
+
+
+def if_plain(context: Any) -> Any:
+    """The context, if it would come back from JSON unchanged."""
+    try:
+        text = json.dumps(context)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return context if len(text) <= _LARGEST_CONTEXT and json.loads(text) == context else None

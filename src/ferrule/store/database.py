@@ -1,0 +1,170 @@
+"""Opens SQLite or PostgreSQL, keeps its tables current, and puts its failures into words."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
+
+from ferrule.errors import StoreError
+from ferrule.redaction import redact
+from ferrule.store.locks import AdvisoryLocks, FileLocks, Locks
+from ferrule.store.tables import REVISION
+
+T = TypeVar("T")
+
+_MIGRATING = 0x66657272756C65  # The key of an advisory lock.
+_FULL = "The disk is full. Free some space, then resume the chat."
+_LOCKED = "Another program has it locked. Close that program, then try again."
+_ADVICE = {
+    "SQLITE_FULL": _FULL,
+    "SQLITE_IOERR": "The disk may be full or failing. Free some space, then resume the chat.",
+    "SQLITE_BUSY": _LOCKED,
+    "SQLITE_NOTADB": "Name another file.",
+    "SQLITE_CORRUPT": "Restore it from a backup.",
+    "SQLITE_READONLY": "Check the permissions of the file and its folder.",
+    "SQLITE_CANTOPEN": "Check the path and its permissions.",
+    "53100": _FULL,
+    "55P03": _LOCKED,
+}
+_RESTARTING = "57P01", "57P02", "57P03"
+
+
+class Database:
+    def __init__(self, address: str, timeout: float) -> None:
+        self.url = _read_address(address)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.name = self.url.database if self.is_sqlite else redact(self.url.render_as_string())
+        self._timeout, self._has_answered = timeout, False
+        self._writing = threading.Lock()  # SQLite's own waiting is polling, which starves some of many threads.
+        try:
+            self._open()
+        except OSError as error:
+            raise StoreError(f"Cannot open the journal {self.name}: {error.strerror}. Choose another path.") from None
+        except ImportError:
+            raise StoreError("PostgreSQL needs a driver. Install Ferrule with the [postgres] extra.") from None
+        self.close = weakref.finalize(self, _close, self._engine, self.locks)
+        if self.read(_revision) != REVISION:
+            self._migrate()
+        self._has_answered = True
+
+    def _open(self) -> None:
+        options: dict[str, Any] = {"hide_parameters": True, "pool_timeout": self._timeout}
+        if self.is_sqlite:
+            path = Path(self.url.database or "")
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():  # Closing an existing one would drop this process's locks on it.
+                os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+            settings = {"timeout": self._timeout, "isolation_level": None, "check_same_thread": False}
+            self._engine = create_engine(self.url, connect_args=settings, **options)
+            event.listen(self._engine, "connect", lambda connection, _: connection.execute("PRAGMA synchronous=FULL"))
+            self.locks: Locks = FileLocks.beside(path)
+        else:
+            patience = {"connect_timeout": 10} | dict(self.url.query)
+            self._engine = create_engine(self.url, connect_args=patience, **options)
+            event.listen(self._engine, "connect", _limiting_waits(self._timeout))
+            self.locks = AdvisoryLocks(self._engine)
+
+    def _migrate(self) -> None:
+        self.read(self._require_not_newer)
+        if self.is_sqlite:
+            self.patiently(self._use_write_ahead_log, busy=True)
+        self.write(self._upgrade)
+
+    def _use_write_ahead_log(self) -> None:
+        with self._engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    def _require_not_newer(self, connection: Connection) -> None:
+        if (found := _revision(connection)) and not (found.isdigit() and int(found) <= int(REVISION)):
+            raise StoreError(f"The journal {self.name} is from a newer Ferrule (format {found}). Upgrade to open it.")
+
+    def _upgrade(self, connection: Connection) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        if not self.is_sqlite:
+            connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATING})
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+        with _alembic_lock:
+            command.upgrade(config, "head")
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        def attempt() -> T:
+            with self._engine.connect() as connection:
+                return work(connection)
+
+        return self.patiently(attempt)
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """One transaction. It is run again if the connection is lost, even while it commits."""
+        deadline = time.monotonic() + self._timeout
+
+        def attempt() -> T:
+            with self._writing if self.is_sqlite else nullcontext(), self._engine.begin() as connection:
+                if self.is_sqlite:
+                    left = max(deadline - time.monotonic(), min(self._timeout, 1) / 10)
+                    connection.exec_driver_sql(f"PRAGMA busy_timeout={round(left, 1) * 1000:.0f}")
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                return work(connection)
+
+        return self.patiently(attempt)
+
+    def patiently(self, attempt: Callable[[], T], *, busy: bool = False) -> T:
+        """Waits out a server's restart."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                return attempt()
+            except (exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+                cause = getattr(error, "orig", None) or error
+                code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
+                lost = self._has_answered and isinstance(error, exc.OperationalError) and code in ("", *_RESTARTING)
+                if not (lost or (busy and code == "SQLITE_BUSY")) or time.monotonic() > deadline:
+                    said = redact(str(cause).strip().partition("\n")[0].rstrip("."), [self.url.password or ""])
+                    advice = _ADVICE.get("_".join(code.split("_")[:2]), "Check the address, and that it is up.")
+                    raise StoreError(f"Cannot use the journal {self.name}: {said}. {advice}") from None
+            time.sleep(0.1)
+
+
+_alembic_lock = threading.Lock()  # Alembic keeps its state in globals.
+
+
+def _close(engine: Any, locks: Locks) -> None:
+    locks.close()
+    engine.dispose()
+
+
+def _limiting_waits(timeout: float) -> Callable[[Any, Any], None]:
+    def limit(connection: Any, _: Any) -> None:
+        connection.execute(f"SET lock_timeout = {max(timeout * 1000, 1):.0f}")
+        connection.commit()
+
+    return limit
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("ferrule_version"):
+        return None
+    return connection.scalar(text("SELECT version_num FROM ferrule_version"))  # type: ignore[no-any-return]
+
+
+def _read_address(address: str) -> URL:
+    advice = 'Use "sqlite:///chats.db" or "postgresql://user:password@host/database".'
+    try:
+        url = make_url(address) if "://" in address else URL.create("sqlite", database=address)
+    except (exc.ArgumentError, ValueError):
+        raise StoreError(f"The journal's address cannot be read. {advice}") from None
+    backend = url.get_backend_name().lower()
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if backend != "sqlite" or url.database in (None, "", ":memory:"):
+        raise StoreError(f"A journal is a SQLite file or a PostgreSQL database. {advice}")
+    return URL.create("sqlite", database=os.path.realpath(os.path.expanduser(url.database or "")))

@@ -1,0 +1,58 @@
+"""The journal's entries, and plain data to and from their JSON. Fields that have their default are left out."""
+
+import json
+from base64 import b64decode
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ferrule.messages import CallRecord, Image, Message, Native, ToolCall
+from ferrule.tools.results import as_data
+from ferrule.usage import Charge, Usage
+
+FORMAT_VERSION = 1
+
+Kind: TypeAlias = Literal["run", "message", "step", "call", "audit", "compaction", "end"]
+
+
+class Entry(NamedTuple):
+    run: str
+    lane: str  # Empty for the lead agent. For a specialist, the id of the call that it works on.
+    kind: Kind
+    time: float
+    data: str
+
+
+def encode(value: Any) -> str:
+    # As ASCII, since databases refuse NUL and halves of surrogate pairs.
+    return json.dumps(value, separators=(",", ":"), default=_plain, skipkeys=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Image):
+        return {"data": value.base64, "media_type": value.media_type}
+    if not is_dataclass(value):
+        return as_data(value)
+    members = ((field, getattr(value, field.name)) for field in fields(value))
+    return {
+        field.name: member
+        for field, member in members
+        if field.default is MISSING or type(member) is not type(field.default) or member != field.default
+    }
+
+
+def read_images(data: list[dict[str, str]]) -> tuple[Image, ...]:
+    return tuple(Image(b64decode(image["data"]), image["media_type"]) for image in data)
+
+
+def read_message(data: dict[str, Any]) -> Message:
+    calls = tuple(ToolCall(**call | {"repairs": tuple(call.get("repairs", ()))}) for call in data.get("tool_calls", ()))
+    native = Native(**data["native"]) if "native" in data else None
+    return Message(**dict(data, images=read_images(data.get("images", ())), tool_calls=calls, native=native))
+
+
+def read_record(data: dict[str, Any]) -> CallRecord:
+    return CallRecord(**dict(data, repairs=tuple(data.get("repairs", ()))))
+
+
+def read_usage(data: dict[str, Any]) -> Usage:
+    return Usage(**dict(data, charges=tuple(Charge(**charge) for charge in data.get("charges", ()))))

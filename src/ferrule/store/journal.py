@@ -1,0 +1,135 @@
+"""Reads and appends one chat's entries."""
+
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+from sqlalchemy import Connection, Row, bindparam, exc, select
+
+from ferrule.errors import ChatBusyError, FerruleError, NoSuchChatError
+from ferrule.store.database import Database
+from ferrule.store.entries import Entry
+from ferrule.store.tables import chats, entries
+
+_NAME = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,200}")
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+_HEAD = select(chats).where(chats.c.id == bindparam("chat"))
+_READ = select(*entries.c[Entry._fields]).where(entries.c.chat == bindparam("chat")).order_by(entries.c.number)
+_ADVANCE = (
+    chats.update()
+    .where(chats.c.id == bindparam("chat"), chats.c.length == bindparam("known"))
+    .values(length=bindparam("new"), updated=bindparam("now"))
+)
+_INSERT = entries.insert()
+
+
+def require_name(name: object, what: str) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise FerruleError(f"{what} must be text of 1 to 200 printable characters, not {name!r:.60}.")
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+class Journal:
+    """With an owner, another's chat counts as absent."""
+
+    def __init__(self, database: Database, chat: str, owner: str | None) -> None:
+        require_name(chat, "A chat's id")
+        if owner is not None:
+            require_name(owner, "An owner")
+        self.database, self.chat, self.owner = database, chat, owner
+
+    def head(self) -> "Row[*tuple[object, ...]] | None":
+        row = self.database.read(lambda connection: connection.execute(_HEAD, {"chat": self.chat}).first())
+        if row and self.owner is not None and row.owner != self.owner:
+            raise self.absent()
+        return row
+
+    def absent(self) -> NoSuchChatError:
+        return NoSuchChatError(f"There is no chat {self.chat!r}. Check its id against the list of chats.")
+
+    def read(self, *kinds: str) -> list[Entry]:
+        query = _READ.where(entries.c.kind.in_(kinds)) if kinds else _READ
+        rows = self.database.read(lambda connection: connection.execute(query, {"chat": self.chat}).all())
+        return list(map(Entry._make, rows))
+
+    def append(self, known: int, new: Sequence[Entry], title: str) -> None:
+        """All or nothing, and only if the chat still has `known` entries."""
+        self.database.write(partial(self._append, known, new, title))
+
+    def _append(self, known: int, new: Sequence[Entry], title: str, connection: Connection) -> None:
+        if self._advance(known, known + len(new), new[-1].time, title, connection):
+            rows = [{"chat": self.chat, "number": at, **entry._asdict()} for at, entry in enumerate(new, known)]
+            connection.execute(_INSERT, rows)
+            return
+        there = connection.execute(_READ.where(entries.c.number == known), {"chat": self.chat}).first()
+        if there is None or tuple(there) != new[0]:  # Else an earlier try did commit, and its answer was lost.
+            raise ChatBusyError(f"Another writer has changed the chat {self.chat!r}, so this run has stopped.")
+
+    def _advance(self, known: int, length: int, now: float, title: str, connection: Connection) -> bool:
+        if known:
+            moved = connection.execute(_ADVANCE, {"chat": self.chat, "known": known, "new": length, "now": now})
+            return moved.rowcount == 1
+        row = {"id": self.chat, "owner": self.owner, "title": storable(title), "length": length}
+        try:
+            with connection.begin_nested():
+                connection.execute(chats.insert(), row | {"created": time.time(), "updated": now})
+        except exc.IntegrityError:
+            return False
+        return True
+
+
+class Writer:
+    """One run's hold on a chat. Any thread may use it, and after a failure or its close it writes nothing more."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.length = 0
+        self.title = ""
+        self.unwritten: deque[Entry] = deque()
+        self._mutex = threading.RLock()
+        self._holds = self._closed = False
+        self.failure: FerruleError | None = None
+
+    def open(self) -> None:
+        database, chat = self.journal.database, self.journal.chat
+        with self._mutex:
+            for pause in (0.005, 0.02, 0.05):  # Listing runs takes each lock for a moment.
+                if self._closed or self._holds:
+                    return
+                self._holds = database.patiently(partial(database.locks.acquire, chat))
+                if not self._holds:
+                    time.sleep(pause)
+            if not self._holds:
+                self.journal.head()
+                raise ChatBusyError(f"Another run is working on the chat {chat!r}. Wait for it to end.")
+
+    def flush(self) -> None:
+        with self._mutex:
+            if self.failure or self._closed:
+                raise self.failure or ChatBusyError("This run has given up its chat.")
+            if new := [self.unwritten.popleft() for _ in range(len(self.unwritten))]:
+                # Even an interrupt may leave a gap, after which nothing must be written.
+                self.failure = ChatBusyError("A write to the journal was interrupted. Resume the chat.")
+                try:
+                    self.journal.append(self.length, new, self.title)
+                except FerruleError as error:
+                    self.failure = error
+                    raise
+                self.length, self.failure = self.length + len(new), None
+
+    def close(self) -> None:
+        with self._mutex:
+            try:
+                if self._holds and not self.failure:
+                    self.flush()
+            finally:
+                self._closed = True
+                if self._holds:
+                    self._holds = False
+                    self.journal.database.locks.release(self.journal.chat)

@@ -1,0 +1,136 @@
+"""Says which chats have a live run. Each lock dies with its process, so a crashed run is free to resume at once.
+
+Safety does not rest on these: a writer that has lost its lock is still refused when it appends out of turn.
+"""
+
+import os
+import sys
+import threading
+from abc import ABC, abstractmethod
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, exc, text
+
+
+class Locks(ABC):
+    def __init__(self) -> None:
+        self._held: set[int] = set()  # Neither system tells one thread of a process from another.
+        self._mutex = threading.RLock()
+
+    def acquire(self, chat: str) -> bool:
+        key = _key(chat)
+        with self._mutex:
+            if key in self._held or not self._take(key):
+                return False
+            self._held.add(key)
+            return True
+
+    def release(self, chat: str) -> None:
+        key = _key(chat)
+        with self._mutex:
+            self._held.discard(key)
+            self._give(key)
+
+    def is_held(self, chat: str) -> bool:
+        with self._mutex:
+            if free := self.acquire(chat):
+                self.release(chat)
+            return not free
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def _take(self, key: int) -> bool: ...
+
+    @abstractmethod
+    def _give(self, key: int) -> None: ...
+
+
+class FileLocks(Locks):
+    """One byte of an empty file for each chat."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._file = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+
+    @staticmethod
+    def beside(database: Path) -> "FileLocks":
+        with _opening:
+            path = f"{database}-locks"
+            if not os.path.exists(path):
+                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            return _shared(path, os.stat(path).st_ino, os.getpid())
+
+    def _take(self, key: int) -> bool:
+        try:
+            _lock_byte(self._file, key, take=True)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def _give(self, key: int) -> None:
+        _lock_byte(self._file, key, take=False)
+
+
+_opening = threading.Lock()
+
+
+@cache
+def _shared(path: str, inode: int, process: int) -> FileLocks:
+    """One for each process, never closed: closing any descriptor of a file drops all of the process's locks on it."""
+    return FileLocks(path)
+
+
+def _lock_byte(file: int, offset: int, *, take: bool) -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        os.lseek(file, offset % 2**31, os.SEEK_SET)
+        msvcrt.locking(file, msvcrt.LK_NBLCK if take else msvcrt.LK_UNLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB if take else fcntl.LOCK_UN, 1, offset)
+
+
+class AdvisoryLocks(Locks):
+    """All on one connection, so that many runs need not hold one each."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self._engine = engine
+        self._connection: Connection | None = None
+
+    def _take(self, key: int) -> bool:
+        return self._ask("pg_try_advisory_lock", key)
+
+    def _give(self, key: int) -> None:
+        try:
+            if self._connection:
+                self._ask("pg_advisory_unlock", key)
+        except exc.DBAPIError:  # The lock went with the connection.
+            return
+
+    def _ask(self, function: str, key: int) -> bool:
+        try:
+            if self._connection is None:
+                self._connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+                for held in self._held:
+                    self._ask("pg_try_advisory_lock", held)
+            return bool(self._connection.scalar(text(f"SELECT {function}(:key)"), {"key": key}))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.invalidate()
+            self._connection.close()
+            self._connection = None
+
+
+def _key(chat: str) -> int:
+    return int.from_bytes(blake2b(chat.encode(), digest_size=7).digest())

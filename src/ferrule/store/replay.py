@@ -1,0 +1,91 @@
+"""Rebuilds a chat's latest run from its entries."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ferrule.messages import Message
+from ferrule.store.entries import Entry, read_images, read_message, read_record, read_usage
+from ferrule.store.run import INTERRUPTED, Compaction, Progress, Run, attach_audits
+from ferrule.tools.toolbox import Call
+from ferrule.usage import Usage
+
+
+@dataclass
+class _Lane:
+    """One agent's conversation, and the state of its latest run."""
+
+    messages: list[Message] = field(default_factory=list)
+    compaction: Compaction = field(default_factory=Compaction)
+    id: str = ""
+    context: Any = None
+    progress: Progress = field(default_factory=Progress)
+    usages: list[Usage] = field(default_factory=list)
+    calls: dict[str, Call] = field(default_factory=dict)
+    unanswered: list[str] = field(default_factory=list)  # In the history, that is.
+    ending: dict[str, Any] | None = field(default_factory=lambda: {"text": "", "status": "done"})
+
+    def take(self, kind: str, data: Any) -> None:
+        if kind == "message":
+            self._add(read_message(data))
+        elif kind == "call":
+            record = read_record(data["record"])
+            self.calls[record.id] = Call(record, content=data["content"], images=read_images(data["images"]))
+        elif kind == "audit":
+            call = self.calls[data["audit"]["id"]]
+            self.calls[call.record.id] = replace(call, record=replace(call.record, audit=data["audit"]))
+        elif kind == "step":
+            outcomes = self.progress.outcomes.union(data["progress"]["outcomes"])
+            asking = read_usage(data["progress"]["asking"])
+            self.progress, self.ending = Progress(**data["progress"] | {"outcomes": outcomes, "asking": asking}), None
+            self.usages.append(read_usage(data["usage"]))
+        elif kind == "compaction":
+            self.compaction = Compaction(**data)
+        elif kind == "end":
+            self.ending = data
+            attach_audits(self.messages, self.progress, [call.record for call in self.calls.values()])
+
+    def _add(self, message: Message) -> None:
+        self.messages.append(message)
+        if message.role == "assistant":
+            self.unanswered = [call.id for call in message.tool_calls]
+        elif message.tool_call_id in self.unanswered:
+            self.unanswered.remove(message.tool_call_id)
+            if call := self.calls.pop(message.tool_call_id, None):  # Into call order.
+                self.calls[call.record.id] = call
+
+
+def replay(entries: Iterable[Entry], chat: str) -> Run:
+    """A run that has no end comes back paused."""
+    lanes: dict[str, _Lane] = defaultdict(_Lane)
+    for entry in entries:
+        data = json.loads(entry.data)
+        if entry.kind == "run":
+            earlier = _Lane() if entry.lane else lanes[""]
+            if not entry.lane:
+                lanes.clear()
+            lanes[entry.lane] = _Lane(earlier.messages, earlier.compaction, entry.run, data["context"], ending=None)
+        else:
+            lanes[entry.lane].take(entry.kind, data)
+    return replace(_run(lanes, ""), chat_id=chat)
+
+
+def _run(lanes: dict[str, _Lane], name: str) -> Run:
+    lane = lanes[name]
+    step = [lane.calls[id] for id in lane.unanswered if id in lane.calls]
+    unfinished = [call.record for call in step if call.record.state != "finished"]
+    inner = {record.id: f"{name}.{record.id}" if name else record.id for record in unfinished}
+    return Run(
+        **lane.ending or {"text": "", "status": "paused", "reason": INTERRUPTED},
+        calls=[call.record for call in lane.calls.values() if call.record.state == "finished"],
+        usage=sum(lane.usages, Usage()),
+        messages=[*lane.messages, *(call.message for call in step if call.record.state == "finished")],
+        unfinished=unfinished,
+        progress=replace(lane.progress, step_is_open=bool(step)),
+        context=lane.context,
+        id=lane.id,
+        inner={id: _run(lanes, inside) for id, inside in inner.items() if inside in lanes},
+        compaction=lane.compaction,
+    )

@@ -1,0 +1,171 @@
+"""A database of chats."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self, get_args
+
+from sqlalchemy import Connection, select
+
+from ferrule.errors import FerruleError
+from ferrule.messages import Message
+from ferrule.store import reports
+from ferrule.store.database import Database
+from ferrule.store.entries import FORMAT_VERSION, Entry, Kind, encode
+from ferrule.store.journal import Journal, Writer, require_name, storable
+from ferrule.store.replay import replay
+from ferrule.store.reports import RunSummary, ToolStatistics
+from ferrule.store.run import new_id
+from ferrule.store.tables import chats, entries
+
+
+@dataclass(frozen=True, slots=True)
+class ChatSummary:
+    id: str
+    owner: str | None
+    title: str
+    created: datetime
+    updated: datetime
+
+
+class Store:
+    """Safe to share between threads. Given `owner=`, each method sees only that owner's chats."""
+
+    def __init__(self, url: str | os.PathLike[str], *, timeout: float = 30) -> None:
+        if not isinstance(url, str | os.PathLike):
+            raise FerruleError('store= takes a Store or its address, such as "sqlite:///chats.db".')
+        self._database = Database(os.fspath(url), timeout)
+
+    def __repr__(self) -> str:
+        return f"Store({self._database.name!r})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def journal(self, chat: str, owner: str | None = None) -> Journal:
+        """The seam that chats write through. Not a public name."""
+        return Journal(self._database, chat, owner)
+
+    def chats(self, *, owner: str | None = None, limit: int = 100, offset: int = 0) -> list[ChatSummary]:
+        """The most recently used first."""
+        query = select(chats).order_by(chats.c.updated.desc(), chats.c.id).limit(limit).offset(offset)
+        query = query if owner is None else query.where(chats.c.owner == owner)
+        return [_summary(row) for row in self._database.read(lambda connection: connection.execute(query).all())]
+
+    def chat(self, id: str, *, owner: str | None = None) -> ChatSummary:
+        journal = self.journal(id, owner)
+        if (row := journal.head()) is None:
+            raise journal.absent()
+        return _summary(row)
+
+    def load(self, id: str, *, owner: str | None = None) -> list[Message]:
+        self.chat(id, owner=owner)
+        return replay(self.journal(id).read(), id).messages
+
+    def fork(self, id: str, *, at: int | None = None, new_id: str | None = None, owner: str | None = None) -> str:
+        """A new chat with the first `at` messages. A step that is cut or unfinished is left out, so no call is open."""
+        source, messages = self.chat(id, owner=owner), self.load(id)[:at]
+        asked = max((number for number, message in enumerate(messages) if message.tool_calls), default=None)
+        if asked is not None and len(messages) - asked <= len(messages[asked].tool_calls):
+            messages = messages[:asked]
+        if not messages:
+            raise FerruleError("That would leave no message. Fork at a later one, or start a new chat.")
+        copies = [Entry("", "", "message", time.time(), encode(message)) for message in messages]
+        return self._create(new_id, source.owner, source.title, copies)
+
+    def delete(self, id: str, *, owner: str | None = None) -> None:
+        def remove(connection: Connection) -> None:
+            if self._database.is_sqlite:
+                connection.exec_driver_sql("PRAGMA secure_delete=ON")
+            connection.execute(chats.delete().where(chats.c.id == id))
+            connection.execute(entries.delete().where(entries.c.chat == id))
+
+        with self._holding(id, owner):
+            self.chat(id, owner=owner)
+            self._database.write(remove)
+
+    def export_chat(self, id: str, *, owner: str | None = None) -> str:
+        """JSON Lines. The text holds real arguments, so keep it private."""
+        summary, found = self.chat(id, owner=owner), self.journal(id).read()
+        head = {"version": FORMAT_VERSION, "id": id, "owner": summary.owner, "title": summary.title}
+        lines = [head | {"entries": len(found)}, *(one._asdict() | {"data": json.loads(one.data)} for one in found)]
+        return "".join(f"{encode(line)}\n" for line in lines)
+
+    def import_chat(self, text: str | bytes, *, new_id: str | None = None, owner: str | None = None) -> str:
+        try:
+            whole = text.decode() if isinstance(text, bytes) else text
+            head, *lines = (json.loads(line) for line in whole.removeprefix("\ufeff").splitlines() if line.strip())
+            if head["version"] > FORMAT_VERSION:
+                raise FerruleError(f"This chat is from a newer Ferrule (format {head['version']}). Upgrade to open it.")
+            found = [_read_entry(line) for line in lines]
+            if not found or len(found) != head["entries"]:
+                raise ValueError
+            replay(found, "")
+            reports.check(found)
+            new_id, owner, title = new_id or head["id"], owner or head["owner"], str(head["title"])
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise FerruleError("This is not a whole exported chat. Pass all that the export gave.") from error
+        return self._create(new_id, owner, title, found)
+
+    def runs(
+        self, *, chat: str | None = None, owner: str | None = None, limit: int = 100, offset: int = 0
+    ) -> list[RunSummary]:
+        """The latest first."""
+        return reports.runs(self._database, reports.Filter(chat, None, owner), limit, offset)
+
+    def run(self, id: str, *, owner: str | None = None) -> RunSummary:
+        if not (found := reports.runs(self._database, reports.Filter(None, id, owner), 1, 0)):
+            raise FerruleError(f"There is no run {id!r}. Check its id against the list of runs.")
+        return found[0]
+
+    def audits(
+        self, *, chat: str | None = None, run: str | None = None, owner: str | None = None, limit: int = 1000
+    ) -> list[dict[str, Any]]:
+        """The latest `limit`, oldest first, each with its `chat` and `run`."""
+        return reports.audits(self._database, reports.Filter(chat, run, owner), limit)
+
+    def analytics(
+        self, *, chat: str | None = None, owner: str | None = None, since: datetime | None = None
+    ) -> list[ToolStatistics]:
+        """For each tool, the most called first."""
+        return reports.analytics(self._database, reports.Filter(chat, None, owner, since))
+
+    def _create(self, id: str | None, owner: str | None, title: str, content: list[Entry]) -> str:
+        id = id or new_id()
+        with self._holding(id, owner) as journal:
+            if self.journal(id).head():
+                raise FerruleError(f"There is already a chat {id!r}. Give this one another id.")
+            journal.append(0, content, title)
+        return id
+
+    @contextmanager
+    def _holding(self, id: str, owner: str | None) -> Iterator[Journal]:
+        with closing(Writer(self.journal(id, owner))) as writer:
+            writer.open()
+            yield writer.journal
+
+
+def _summary(row: Any) -> ChatSummary:
+    created, updated = (datetime.fromtimestamp(moment, UTC) for moment in (row.created, row.updated))
+    return ChatSummary(row.id, row.owner, row.title, created, updated)
+
+
+def _read_entry(line: dict[str, Any]) -> Entry:
+    if line["kind"] not in get_args(Kind):
+        raise ValueError
+    if line["run"] != "":
+        require_name(line["run"], "A run's id")
+    datetime.fromtimestamp(min(line["time"], 1e12), UTC)
+    return Entry(line["run"], storable(line["lane"]), line["kind"], float(line["time"]), encode(line["data"]))

@@ -1,0 +1,33 @@
+"""The tables as the latest migration leaves them."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, MetaData, String, Table, Text
+
+REVISION = "1"
+
+metadata = MetaData()
+
+chats = Table(
+    "ferrule_chats",
+    metadata,
+    Column("id", String(200), primary_key=True),
+    Column("owner", Text),
+    Column("title", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("updated", Double, nullable=False),
+    Column("length", BigInteger, nullable=False),  # In entries. A writer must know it to append.
+    Index("ferrule_chats_by_owner", "owner", "updated"),
+)
+
+entries = Table(
+    "ferrule_entries",
+    metadata,
+    Column("chat", String(200), primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("run", String(200), nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("kind", String(20), nullable=False),
+    Column("time", Double, nullable=False),
+    Column("data", Text, nullable=False),
+    Index("ferrule_entries_by_run", "run"),
+    Index("ferrule_entries_by_kind", "kind", "time"),
+)

@@ -1,0 +1,100 @@
+"""Makes tools out of tools."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from ferrule.errors import FerruleError, ToolError
+from ferrule.tools import names
+from ferrule.tools.execution import Scope, call_from_tool
+from ferrule.tools.results import as_data
+from ferrule.tools.shapes import InvalidError, Shape
+from ferrule.tools.tool import Tool, as_tool
+from ferrule.tools.toolbox import Call, Toolbox
+
+
+def fixed(function: Callable[..., Any], /, *hidden: str, **values: Any) -> Tool[..., Any]:
+    """The tool without some parameters: those in `values` get them, and those in `hidden` keep their defaults."""
+    tool = as_tool(function)
+    whole, gone = tool.signature.shape, {*hidden, *values}
+    members, required = whole.schema.get("properties", {}), whole.schema.get("required", ())
+    for name in gone - members.keys():
+        raise FerruleError(f"{tool.name} has no parameter {name!r}.{names.suggestion(name, members)}")
+    for name in set(hidden).intersection(required) - values.keys():
+        raise FerruleError(f"{name} has no default in {tool.name}, so it cannot be hidden. Fix it with {name}=.")
+    given = {name: as_data(_revealed(value)) for name, value in values.items()}
+
+    def load(arguments: dict[str, Any]) -> Any:
+        if taken := arguments.keys() & gone:
+            raise InvalidError(*(f"unknown argument {key!r}." for key in taken))
+        return whole.load(arguments | given)
+
+    schema = whole.schema | {
+        "properties": {name: member for name, member in members.items() if name not in gone},
+        "required": [name for name in required if name not in gone],
+    }
+    return tool.derive(
+        signature=replace(tool.signature, shape=Shape(schema, load), defaults=tool.signature.defaults | values),
+        aliases={alias: name for alias, name in tool.aliases.items() if name not in gone},
+        examples=[{name: example[name] for name in example if name not in gone} for example in tool.examples],
+        secrets=tuple(tool.secret_keys),
+    )
+
+
+def _revealed(value: Any) -> Any:
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
+
+
+def prefixed(prefix: str, tools: Iterable[Callable[..., Any]]) -> list[Tool[..., Any]]:
+    return [tool.derive(name=prefix + tool.name) for tool in map(as_tool, tools)]
+
+
+def chain(*steps: Callable[..., Any], name: str | None = None, description: str | None = None) -> Tool[..., Any]:
+    """One tool with the first's parameters, which gives each result to the next step."""
+    if len(steps) < 2:
+        raise FerruleError("A chain needs at least two tools, as in chain(search, summarise).")
+    parts = tuple(map(as_tool, steps))
+    if idle := next((part for part in parts if part.function is None), None):
+        raise FerruleError(f"{idle.name} has no function, so it cannot be in a chain.")
+    said = description or " Then: ".join(filter(None, (part.signature.description for part in parts)))
+    return Tool(
+        name=name or "_then_".join(part.name for part in parts),
+        function=_by_agent_only,
+        signature=replace(parts[0].signature, description=said, returns=parts[-1].returns),
+        timeout=None,  # Each step has its own.
+        readonly=all(part.readonly for part in parts),
+        idempotent=all(part.is_repeatable for part in parts),
+        sequential=any(part.sequential for part in parts),
+        approval=any(part.approval for part in parts),
+        aliases=parts[0].aliases,
+        secrets=tuple(key for part in parts for key in part.secret_keys),
+        parts=parts,
+        runner=_run_chain,
+    )
+
+
+def _by_agent_only(*_: Any, **__: Any) -> Any:
+    raise FerruleError("A chain runs only in an agent, which checks each of its steps.")
+
+
+async def _run_chain(call: Call, scope: Scope) -> Call:
+    assert call.tool is not None
+    numbers, value = count(1), None
+    for at, part in enumerate(call.tool.parts):
+        arguments = _arguments_for(part, as_data(value)) if at else call.record.arguments
+        # The chain as a whole has been approved.
+        alone = replace(scope, toolbox=Toolbox([part.derive(approval=False, imposed_approvals=())]))
+        try:
+            value = await call_from_tool(call, alone, numbers, part.name, arguments, scope.runtime)
+        except ToolError as error:
+            return call.failed(f"Step {at + 1} ({part.name}) failed{' after earlier steps ran' * bool(at)}: {error}")
+    return call.succeeded(value)
+
+
+def _arguments_for(step: Tool[..., Any], value: Any) -> dict[str, Any]:
+    """A result whose keys all name parameters is the arguments. Any other is the first argument."""
+    members = step.parameters.get("properties", {})
+    if isinstance(value, dict) and value and value.keys() <= members.keys():
+        return value
+    return {next(iter(members)): value} if members else {}

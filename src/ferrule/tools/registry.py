@@ -1,0 +1,141 @@
+"""Tools by name, category and version."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from ferrule.errors import FerruleError
+from ferrule.runtime import Runtime
+from ferrule.tools import names
+from ferrule.tools.discovery import tools_in_file, tools_in_module
+from ferrule.tools.offer import Source, from_context
+from ferrule.tools.policy import matches
+from ferrule.tools.settings import texts
+from ferrule.tools.tool import Tool, as_tool
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ENTRY_POINTS = "ferrule.tools"
+
+
+class Registry(Source):
+    """An agent that is given a registry sees each change to it at its next step."""
+
+    def __init__(self, tools: Iterable[Callable[..., Any]] = (), *, categories: Iterable[str] | None = None) -> None:
+        wanted = (os.environ.get("TOOL_CATEGORIES", "").strip() or "*") if categories is None else categories
+        self._categories = texts(wanted, "categories")
+        self._versions: dict[str, dict[str | None, Tool[..., Any]]] = {}
+        self._pins: dict[str, str] = {}
+        self._sources: list[Callable[[Any], Any]] = []
+        self._lock = threading.RLock()
+        for function in tools:
+            self.add(function)
+
+    def add(self, function: F) -> F:
+        """Also a decorator."""
+        tool = as_tool(function)
+        with self._lock:
+            versions = self._versions.setdefault(tool.name, {})
+            if versions and (tool.version is None or None in versions or tool.version in versions):
+                raise FerruleError(
+                    f'Two tools are named {tool.name}. Rename one with tool(function, name="..."), '
+                    "or give each its own version=."
+                )
+            versions[tool.version] = tool
+        return function
+
+    def add_source(self, function: F) -> F:
+        """A function from a run's context to more tools, called before each step. Also a decorator."""
+        self._sources.append(function)
+        return function
+
+    def remove(self, name: str) -> None:
+        with self._lock:
+            self.get(name)
+            del self._versions[name]
+            self._pins.pop(name, None)
+
+    def get(self, name: str, version: str | None = None) -> Tool[..., Any]:
+        """By default the pinned version, else the highest that is not deprecated."""
+        with self._lock:
+            if name not in self._versions:
+                raise FerruleError(f"There is no tool named {name!r}.{names.suggestion(name, self._versions)}")
+            versions, version = self._versions[name], version or self._pins.get(name)
+            if version is None:
+                return max(versions.values(), key=_precedence) if len(versions) > 1 else next(iter(versions.values()))
+            if version not in versions:
+                raise FerruleError(f"{name} has no version {version!r}. It has: {', '.join(map(str, versions))}.")
+            return versions[version]
+
+    def pin(self, name: str, version: str) -> None:
+        with self._lock:
+            self.get(name, version)
+            self._pins[name] = version
+
+    def select(self, *rules: str, **metadata: Any) -> list[Tool[..., Any]]:
+        """The tools that match any of the rules (names, patterns or `category:NAME`) and all of the metadata."""
+        return [
+            tool
+            for tool in self
+            if (not rules or any(matches(rule, tool) for rule in rules))
+            and all(key in tool.metadata and tool.metadata[key] == value for key, value in metadata.items())
+        ]
+
+    def discover(self, source: ModuleType | str | os.PathLike[str] | None = None) -> Registry:
+        """Add the tools of a module, a module's name or a Python file; with none, those of installed packages."""
+        for found in _discovered(source):
+            self.add(found)
+        return self
+
+    def __iter__(self) -> Iterator[Tool[..., Any]]:
+        with self._lock:
+            tools = [self.get(name) for name in self._versions]
+        if "*" in self._categories:
+            return iter(tools)
+        return (tool for tool in tools if any(matches(f"category:{name}", tool) for name in self._categories))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return any(tool.name == name for tool in self)
+
+    async def current(self, context: Any, runtime: Runtime) -> Sequence[Callable[..., Any]]:
+        tools: list[Callable[..., Any]] = list(self)
+        for source in self._sources:
+            tools += await from_context(source, "A source of tools", context, runtime) or ()
+        return tools
+
+
+def _precedence(tool: Tool[..., Any]) -> Any:
+    release, _, suffix = re.sub(r"^[vV]?([\d.]*)", r"\1 ", tool.version or "").partition(" ")
+    return not tool.deprecated, [int(number) for number in re.findall(r"\d+", release)], not suffix, suffix
+
+
+def _discovered(source: ModuleType | str | os.PathLike[str] | None) -> Iterable[Callable[..., Any]]:
+    if source is None:
+        from importlib.metadata import entry_points
+
+        points = sorted(entry_points(group=_ENTRY_POINTS))
+        return [tool for point in points for tool in _loaded(point.load, f"the entry point {point.value}")]
+    if isinstance(source, ModuleType):
+        return tools_in_module(source)
+    if isinstance(source, str) and re.fullmatch(r"[\w.]+", source) and not source.lower().endswith(".py"):
+        return _loaded(lambda: import_module(source), f"the module {source}")
+    return tools_in_file(Path(source))
+
+
+def _loaded(load: Callable[[], Any], what: str) -> Iterable[Callable[..., Any]]:
+    try:
+        found = load()
+    except Exception as error:
+        raise FerruleError(f"Cannot load tools from {what}: {type(error).__name__}: {error}") from error
+    return tools_in_module(found) if inspect.ismodule(found) else found if isinstance(found, Iterable) else [found]
