@@ -47,8 +47,10 @@ if TYPE_CHECKING:
     from ferrule.tools.composition import chain, fixed, prefixed
     from ferrule.tools.context import Context
     from ferrule.tools.policy import Policy
+    from ferrule.tools.preloaded import as_context
     from ferrule.tools.registry import Registry
     from ferrule.tools.results import Result
+    from ferrule.tools.search import searchable
     from ferrule.tools.tool import Tool, tool
     from ferrule.usage import Usage
 
@@ -95,11 +97,13 @@ __all__ = [
     "ToolError",
     "ToolProgress",
     "Usage",
+    "as_context",
     "chain",
     "fixed",
     "load_agents",
     "parse_calls",
     "prefixed",
+    "searchable",
     "tool",
 ]
 
@@ -122,7 +126,9 @@ _HOMES = {
     "tools.policy": "Policy",
     "tools.registry": "Registry",
     "tools.context": "Context",
+    "tools.preloaded": "as_context",
     "tools.results": "Result",
+    "tools.search": "searchable",
     "tools.tool": "Tool tool",
     "usage": "Usage",
 }
