@@ -20,13 +20,21 @@ _LONGEST_RUN = 256
 class Markers:
     """Literal strings to look for. Of two that start at one place, the longer wins."""
 
-    def __init__(self, literals: Iterable[str]) -> None:
+    def __init__(self, literals: Iterable[str], *, inside_words: bool = True) -> None:
+        self.inside_words = inside_words
         self.literals = sorted(set(literals), key=len, reverse=True)
         self.longest = len(self.literals[0])
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(re.escape, self.literals)))
+        # The look behind follows the first letter, so that the search can still skip ahead to one.
+        spelt = (
+            re.escape(literal)
+            if self.inside_words or not literal[0].isalpha()
+            else rf"{literal[0]}(?<![^\W_].){re.escape(literal[1:])}"
+            for literal in self.literals
+        )
+        return re.compile("|".join(spelt))
 
     @cached_property
     def beginnings(self) -> frozenset[str]:
@@ -46,7 +54,8 @@ class Cursor:
         self._held: list[str] = []
 
     def feed(self, chunk: str) -> None:
-        self._text, self._at = self._text[self._at :] + chunk, 0
+        behind = min(self._at, 1)  # To tell where a word starts.
+        self._text, self._at = self._text[self._at - behind :] + chunk, behind
 
     def mark(self) -> int:
         return len(self._held)
@@ -120,9 +129,12 @@ class Cursor:
         end = len(self._text)
         if not self.ended:
             for start in range(max(self._at, end - wanted.longest + 1), end):
-                if self._text[start:] in wanted.beginnings:
+                if self._text[start:] in wanted.beginnings and (wanted.inside_words or not self._in_word(start)):
                     return start
         return end
+
+    def _in_word(self, at: int) -> bool:
+        return at > 0 and self._text[at - 1 : at + 1].isalnum()
 
     def _take(self, end: int) -> str:
         text, self._at = self._text[self._at : end], end

@@ -37,8 +37,11 @@ _TAG_NAME = re.compile(r"[\w|｜:]*")
 _ENVELOPE_KEYS = {*NAME_KEYS, *ARGUMENT_KEYS, *LABEL_KEYS, *WRAPPER_KEYS}
 _HAS_ARGUMENTS = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*+:""")
 _CALL_FENCES = ("tool_code", "tool_call", "tool_calls")
+_RESULTS = {tag[0] for dialect in DIALECTS if (tag := re.match(r"<[^>]+>|\[\w+\]|```\w+", dialect.result))}
+_BRACKETS = ("{", "[", "functools[")
 _STOPS = Markers(
-    [*_TAGS.literals, *THINKING, *THINKING.values(), *_HARMONY, *_TURN_ENDS, "functools[", "{", "[", "`", "``", "```"]
+    [*_TAGS.literals, *THINKING, *THINKING.values(), *_HARMONY, *_TURN_ENDS, *_RESULTS, *_BRACKETS, "`", "``", "```"],
+    inside_words=False,  # Or the last letter of many a word would be held back.
 )
 
 
@@ -72,6 +75,10 @@ class CallParser:
     def reasoning(self) -> str:
         return "".join(self._reasoning)
 
+    @property
+    def _in_mid_line(self) -> bool:
+        return bool(self._lead_in.rpartition("\n")[2].strip())
+
     def feed(self, chunk: str) -> list[Delta]:
         self._cursor.feed(chunk)
         next(self._scan, None)
@@ -90,7 +97,11 @@ class CallParser:
         cursor = self._cursor
         while stop := (yield from cursor.until(_STOPS, self._say)):
             cursor.release()
-            if stop in THINKING:
+            if stop in _RESULTS and self.calls:
+                # The model is making up its own call's result, and all that follows rests on that.
+                while cursor.skip((yield from cursor.until(_STOPS, len))):
+                    cursor.release()
+            elif stop in THINKING:
                 yield from self._thinking(stop)
             elif stop in THINKING.values():
                 yield from self._end_of_thinking(stop)
@@ -99,19 +110,25 @@ class CallParser:
             elif stop == "```" and self._bodies.fenced:
                 self._bodies.fenced = False
                 cursor.skip(stop)
-            elif stop == "```":
+            elif stop.startswith("```"):
                 yield from self._fence()
             elif stop in ("`", "``"):
                 self._say(cursor.skip(stop))
                 yield from self._verbatim(markers(stop, "\n"))
-            elif stop in _TURN_ENDS:
+            elif stop in _TURN_ENDS or stop in _RESULTS:
                 cursor.skip(stop)
-                self._say("" if self._saw_markup else stop)
-            elif stop in ("{", "[", "functools["):
+                self._say("" if self._saw_markup and stop in _TURN_ENDS else stop)
+            elif stop in _BRACKETS:
                 cursor.skip(stop[:-1])
                 yield from self._untagged()
             else:
-                yield from self._settle((yield from self._bodies.tagged()), certain=True)
+                yield from self._tagged()
+
+    def _tagged(self) -> Scan[None]:
+        calls = yield from self._bodies.tagged()
+        if calls is None and not self._in_mid_line and not (yield from self._cursor.peek()):
+            calls = [ToolCall("", "", problem=CUT_OFF)] if len(self._cursor.since(0).split()) == 1 else None
+        yield from self._settle(calls, certain=True)
 
     def _untagged(self) -> Scan[bool]:
         """JSON or a Python list, which is a call only if it is shaped as one and names an offered tool."""
@@ -200,7 +217,7 @@ class CallParser:
     def _thinking(self, opener: str) -> Scan[None]:
         cursor = self._cursor
         cursor.skip(opener)
-        if self._lead_in.rpartition("\n")[2].strip():  # In mid-sentence the tag is only being talked about.
+        if self._in_mid_line:  # The tag is only being talked about.
             self._mentioned_thinking = True
             self._say(opener)
             return

@@ -4,6 +4,7 @@ import re
 
 LEAD_IN_CHARS = 240
 
+_CLOSER = re.compile(r"</[^<>]*+>|```")  # Of an example just before.
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?。](?=\s|$)|\n\s*+(?=\S)")
 _SHOWING = re.compile(
     r"\b(?:examples?|e\.g|for instance|such as|like (?:this|so)|looks? like|something like|format|syntax|template"
@@ -18,5 +19,5 @@ _DOING = re.compile(r"\b(?:let me|let's|I(?:'ll| will|'m going to| am going to| 
 def introduces_example(lead_in: str) -> bool:
     if re.search(r"""(?:^|\s)["'“‘]\Z|(?:^|\n)> ?\Z""", lead_in):  # noqa: RUF001
         return True
-    sentence = _SENTENCE_END.split(lead_in)[-1]
+    sentence = _SENTENCE_END.split(_CLOSER.sub("", lead_in))[-1]
     return bool(_SHOWING.search(sentence)) and not _DOING.search(sentence)

@@ -175,7 +175,7 @@ DIALECTS = (
         between="",
         result="<start_function_response>response:$name{value:<escape>$content<escape>}<end_function_response>",
         openers=("<start_function_call>",),
-        closers=("<end_function_call>", "<start_function_response>"),
+        closers=("<end_function_call>",),
     ),
     Dialect(
         name="gemma4",
@@ -186,7 +186,7 @@ DIALECTS = (
         between="",
         result='<|tool_response>response:$name{value:<|"|>$content<|"|>}<tool_response|>',
         openers=("<|tool_call>",),
-        closers=("<tool_call|>", "<|tool_response>"),
+        closers=("<tool_call|>",),
     ),
     Dialect(
         name="mistral",

@@ -1,6 +1,7 @@
 """Turns a request into tokens, with the model's own chat template."""
 
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -47,6 +48,9 @@ class ChatTemplate:
 
     def _message(self, message: Message) -> dict[str, Any]:
         content = message.content
+        if message.images:
+            warnings.warn("A model in this process does not accept images, so they are left out.", stacklevel=1)
+            content += "\n[This model cannot see images.]"
         if message.role != "assistant":  # A file or a web page must not be able to end its turn and speak as another.
             content = self._control.sub(lambda token: f"{token[0][0]}\u200b{token[0][1:]}", content)
         entry: dict[str, Any] = {"role": message.role, "content": content.encode(errors="replace").decode()}
