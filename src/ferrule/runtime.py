@@ -92,8 +92,7 @@ class Blocking:
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         import asyncio
 
-        with _background_lock:
-            loop = _background_loop()
+        loop = shared_loop()
         if threading.current_thread().name == _BACKGROUND_THREAD:
             # An async tool is using the sync API, so the shared loop is blocked on this very call.
             return in_thread(lambda: asyncio.run(coroutine))
@@ -232,6 +231,11 @@ def _serve() -> None:
 
 _BACKGROUND_THREAD = "ferrule-loop"
 _background_lock = threading.Lock()
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    with _background_lock:
+        return _background_loop()
 
 
 @cache

@@ -161,6 +161,8 @@ class Chat:
             driver.writer = self._writer = Writer(self._journal)
             await driver.runtime.offload(partial(self._hold, self._writer))
         latest, writer = self._run, self._writer
+        if latest.id == run_id:
+            raise ChatBusyError("Another worker has begun this run.")
         await self._find_context(driver)
         rules = await driver.rules(tool_choice)
         calls = (call for message in latest.messages[self._searched :] for call in message.tool_calls)

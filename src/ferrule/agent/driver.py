@@ -28,6 +28,7 @@ from ferrule.runtime import Mailbox, Runtime
 from ferrule.store.run import Run
 from ferrule.tools.execution import Report, Scope, execute
 from ferrule.tools.offer import from_context
+from ferrule.tools.policy import Policy
 from ferrule.tools.toolbox import Call, Toolbox
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Driver:
     context: Any
     memo: Memo = field(default_factory=Memo)
     lead: Driver | None = None  # Of a specialist.
+    inherited: tuple[Policy, ...] = ()
     writer: Writer | None = None  # The hold on the chat, which ends with the run.
     recorder: Recorder | None = None
     is_open: bool = False
@@ -59,6 +61,7 @@ class Driver:
     def __post_init__(self) -> None:
         self.lineage: list[Driver] = [self, *(self.lead.lineage if self.lead else ())]
         self.watchers = self.setup.watchers
+        self.fallback = Fallback(self.setup.models)
         self.exits = AsyncExitStack()
         self._traces: list[Trace] = []
         self._stop: Future[None] = Future()
@@ -106,13 +109,13 @@ class Driver:
         self.is_open = True
 
     async def _toolbox(self) -> Toolbox:
-        inherited = tuple(policy for lead in self.lineage[1:] for policy in lead.setup.offer.policies)
-        return await self.setup.offer.toolbox(self.context, self.runtime, inherited)
+        return await self.setup.offer.toolbox(self.context, self.runtime, self.inherited)
 
     def _scope(self) -> Scope:
         turn, rules = self.turn, self.turn.rules
-        shared = self.context, self._report, self._stop, turn.redactor, turn.id, self
-        return Scope(self.runtime, rules.toolbox, rules.limits, *shared)
+        policies = *self.setup.offer.policies, *self.inherited
+        shared = self.context, self._report, self._stop, turn.redactor, turn.id
+        return Scope(self.runtime, rules.toolbox, rules.limits, *shared, policies, self)
 
     async def _drive(self) -> AsyncGenerator[Event | Run]:
         if self.over:
@@ -124,7 +127,7 @@ class Driver:
                 turn = self.turn
                 tracers = dict.fromkeys(tracer for each in self.lineage for tracer in each.watchers.tracers)
                 self._traces = [tracer(self) for tracer in tracers]
-                model = Compacting(Fallback(self.setup.models), turn, self._spend)
+                model = Compacting(self.fallback, turn, self._spend)
                 instructions = await self._instructions()
                 while True:
                     await self._save()  # Whatever a reader or a hook is told is in the journal.

@@ -55,9 +55,9 @@ class Specialist:
         await self._open(call, scope, driver)
 
     def _driver(self, call: Call, scope: Scope) -> Driver:
-        lead = scope.driver
+        lead, opener = scope.driver, partial(self._open, call, scope)
         stream = bool(lead and lead.stream)
-        return Driver(self.setup, partial(self._open, call, scope), scope.runtime, stream, scope.context, lead=lead)
+        return Driver(self.setup, opener, scope.runtime, stream, scope.context, lead=lead, inherited=scope.policies)
 
     async def _work(self, call: Call, scope: Scope) -> Run:
         driver = self._driver(call, scope)
@@ -76,6 +76,8 @@ class Specialist:
 
     async def _open(self, call: Call, scope: Scope, driver: Driver) -> None:
         rules, lead = await driver.rules(), scope.driver
+        own = (pattern for policy in self.setup.offer.policies for pattern in policy.patterns)
+        scope.redactor.patterns = tuple(dict.fromkeys([*scope.redactor.patterns, *own]))
         if call.inner:
             turn = resumed(call.inner, call.decisions or {}, rules, scope.redactor)
         else:

@@ -3,9 +3,13 @@
 import typer
 
 from ferrule.cli.chat import chat
+from ferrule.cli.chats import chats
 from ferrule.cli.eval import evaluate
+from ferrule.cli.log import log
+from ferrule.cli.mcp import mcp
 from ferrule.cli.run import run
 from ferrule.cli.tools import tools
+from ferrule.cli.worker import worker
 
 app = typer.Typer(
     help="Let any language model call your Python functions.",
@@ -14,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They print local variables, keys among them.
 )
 
-for command in (run, chat, tools):
+for command in (run, chat, tools, log, mcp, worker):
     app.command()(command)
+app.add_typer(chats)
 app.command("eval")(evaluate)

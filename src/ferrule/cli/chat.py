@@ -9,12 +9,15 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.chat import Chat
 from ferrule.agent.decisions import Approve, Decisions, Deny
 from ferrule.cli import options
+from ferrule.cli.assembly import gather_tools, open_chat, open_policy, open_store
+from ferrule.cli.attachments import with_attachments
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import Screen, complain, note
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
-from ferrule.messages import CallRecord
-from ferrule.tools.discovery import tools_in_file
+from ferrule.limits import Limits
+from ferrule.messages import CallRecord, Prompt
+from ferrule.tools.reading import UnreadableError, read_arguments
 from ferrule.tools.results import Result
 
 Reader = Callable[[str], str]
@@ -30,27 +33,46 @@ def chat(
     mode: options.Mode = "auto",
     instructions: options.Instructions = "",
     max_steps: options.MaxSteps = 20,
+    toolkits: options.Toolkits = None,
+    shell: options.ShellCommands = None,
+    sandbox: options.Sandbox = False,
+    mcp: options.McpFiles = None,
+    agents: options.AgentsFile = None,
+    policy: options.PolicyFile = None,
+    environment: options.Environment = None,
+    store: options.StoreAddress = None,
+    no_store: options.NoStore = False,
+    go_on: options.Continue = False,
+    chat_id: options.ChatId = None,
     verbose: options.Verbose = False,
     log_file: options.LogFile = None,
 ) -> None:
     """Talk with a model, and watch each call as it happens."""
     with reserved_stdout() as stdout:
         set_up_logging(verbose, log_file)
+        opened = options.open_model(model, base_url=base_url, api=api, mode=mode)
         agent = Agent(
-            options.open_model(model, base_url=base_url, api=api, mode=mode),
-            [tool for path in tools or () for tool in tools_in_file(path)],
+            opened,
+            gather_tools(tools, toolkits, shell, sandbox, mcp, agents, opened),
             instructions=instructions,
             max_steps=max_steps,
+            policy=open_policy(policy, environment),
+            store=None if no_store else open_store(store),
         )
+        conversation = open_chat(agent, chat_id, go_on)
         note(f"Chatting with {agent.model.spec}. {_COMMANDS}")
-        _converse(agent, _reader(), stdout)
+        _converse(agent, conversation, _reader(), stdout)
 
 
-def _converse(agent: Agent, read: Reader, stdout: TextIO) -> None:
-    conversation = agent.chat()
+def _converse(agent: Agent, conversation: Chat, read: Reader, stdout: TextIO) -> None:
+    tools, latest = agent.tools, conversation.run
+    left_open = latest is not None and latest.status == "paused"
     while True:
-        screen = Screen(stdout, agent.tools)
+        screen = Screen(stdout, tools)
         try:
+            if left_open:
+                left_open = False
+                _answer(conversation, _decisions(conversation, screen, read), screen, read)
             match line := read("> ").strip():
                 case "/exit" | "/quit":
                     return
@@ -61,7 +83,7 @@ def _converse(agent: Agent, read: Reader, stdout: TextIO) -> None:
                 case "/help":
                     note(_COMMANDS)
                 case _ if line:
-                    _answer(conversation, line, screen, read)
+                    _answer(conversation, with_attachments(line), screen, read)
         except EOFError:
             return
         except KeyboardInterrupt:
@@ -74,21 +96,36 @@ def _converse(agent: Agent, read: Reader, stdout: TextIO) -> None:
                 sys.exit(1)
 
 
-def _answer(conversation: Chat, opening: str | Decisions, screen: Screen, read: Reader) -> None:
-    while opening:
-        with closing(conversation.stream(opening)) as events:
-            for event in events:
-                screen.show(event)
-        opening = {call.id: _decide(call, screen, read) for call in conversation.pending}
+def _answer(conversation: Chat, opening: Prompt | Decisions, screen: Screen, read: Reader) -> None:
+    while True:
+        try:
+            with closing(conversation.stream(opening)) as events:
+                for event in events:
+                    screen.show(event)
+        except FerruleError as error:
+            if error.run or not (isinstance(opening, dict) and opening and conversation.pending):
+                raise
+            complain(str(error))  # An edit did not fit, so ask again.
+        if not (opening := _decisions(conversation, screen, read)):
+            return
+
+
+def _decisions(conversation: Chat, screen: Screen, read: Reader) -> Decisions:
+    return {call.id: _decide(call, screen, read) for call in conversation.pending}
 
 
 def _decide(call: CallRecord, screen: Screen, read: Reader) -> Approve | Deny | Result:
     note(f"? {screen.describe(call, sys.maxsize)}", "yellow")  # Whole: nobody can approve what they cannot see.
     if call.state == "needs_result":
         return Result(read("Its result: "))
-    answer = read("Run it? [y, N, or a reason not to] ").strip()
+    answer = read("Run it? [y, N, e to edit, or a reason not to] ").strip()
     if answer.lower() in ("y", "yes"):
         return Approve()
+    while answer.lower() in ("e", "edit"):
+        try:
+            return Approve(call.arguments | read_arguments(read("The arguments to change, as JSON: "), Limits())[0])
+        except UnreadableError:
+            note('Write them as {"name": value}.', "yellow")
     return Deny("" if answer.lower() in ("n", "no") else answer)
 
 

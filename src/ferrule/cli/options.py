@@ -25,6 +25,24 @@ MaxSteps = Annotated[int, Option(min=1, help="Steps before the model must answer
 Json = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else, on standard output.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Log requests and responses to standard error.")]
 LogFile = Annotated[Path | None, Option(help="Log requests and responses to this file.")]
+Toolkits = Annotated[
+    list[str] | None, Option("--toolkit", "-k", help="calculator, clock, files (to read) or edit. Repeatable.")
+]
+ShellCommands = Annotated[
+    list[str] | None,
+    Option("--shell", help='A command that the model may ask to run, such as "git status". Repeatable.'),
+]
+Sandbox = Annotated[bool, Option("--sandbox", help="Run --shell commands under bubblewrap.")]
+McpFiles = Annotated[list[Path] | None, Option("--mcp", help="An mcpServers file, whose tools are added. Repeatable.")]
+AgentsFile = Annotated[Path | None, Option("--agents", help="A file of specialists.")]
+PolicyFile = Annotated[Path | None, Option("--policy", help="Default: ferrule.toml, if this folder has one.")]
+Environment = Annotated[str | None, Option("--env", help="The policy's environment. Default: FERRULE_ENV.")]
+StoreAddress = Annotated[
+    str | None, Option("--store", envvar="FERRULE_STORE", help="The journal. Default: in your data folder.")
+]
+NoStore = Annotated[bool, Option("--no-store", help="Keep no record of this chat.")]
+Continue = Annotated[bool, Option("--continue", "-c", help="Go on with the latest chat.")]
+ChatId = Annotated[str | None, Option("--chat", help="Go on with the chat of this id, or begin it.")]
 
 
 def open_model(spec: str | None, **settings: Any) -> Model:

@@ -8,12 +8,13 @@ from typer import Argument, Exit
 
 from ferrule.agent.agent import Agent
 from ferrule.cli import options
+from ferrule.cli.assembly import gather_tools, open_chat, open_policy, open_store
+from ferrule.cli.attachments import with_attachments
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import Screen, note
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
 from ferrule.store.run import Run
-from ferrule.tools.discovery import tools_in_file
 from ferrule.tools.results import as_data
 
 _UNFINISHED, _INTERRUPTED = 3, 130
@@ -30,6 +31,17 @@ def run(
     mode: options.Mode = "auto",
     instructions: options.Instructions = "",
     max_steps: options.MaxSteps = 20,
+    toolkits: options.Toolkits = None,
+    shell: options.ShellCommands = None,
+    sandbox: options.Sandbox = False,
+    mcp: options.McpFiles = None,
+    agents: options.AgentsFile = None,
+    policy: options.PolicyFile = None,
+    environment: options.Environment = None,
+    store: options.StoreAddress = None,
+    no_store: options.NoStore = False,
+    go_on: options.Continue = False,
+    chat_id: options.ChatId = None,
     as_json: options.Json = False,
     verbose: options.Verbose = False,
     log_file: options.LogFile = None,
@@ -37,19 +49,23 @@ def run(
     """Answer one question, calling tools as needed."""
     with reserved_stdout() as stdout:
         set_up_logging(verbose, log_file)
+        opened = options.open_model(model, base_url=base_url, api=api, mode=mode)
         agent = Agent(
-            options.open_model(model, base_url=base_url, api=api, mode=mode),
-            [tool for path in tools or () for tool in tools_in_file(path)],
+            opened,
+            gather_tools(tools, toolkits, shell, sandbox, mcp, agents, opened),
             instructions=instructions,
             max_steps=max_steps,
+            policy=open_policy(policy, environment),
+            store=None if no_store else open_store(store),
         )
-        question = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if prompt == "-" else prompt
+        conversation = open_chat(agent, chat_id, go_on)
+        question = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if prompt == "-" else with_attachments(prompt)
         screen = Screen(None if as_json else stdout, agent.tools)
         try:
             if as_json:
-                ended = agent.run(question)
+                ended = conversation.ask(question)
             else:
-                for event in agent.stream(question):
+                for event in conversation.stream(question):
                     screen.show(event)
                 assert isinstance(event, Run)
                 ended = event
@@ -64,9 +80,8 @@ def run(
             if ended.reason and not ended.pending:
                 note(ended.reason, "yellow")
         for call in ended.pending:
-            note(
-                f"{screen.describe(call)} waits for a decision and did not run. `ferrule chat` asks for one.", "yellow"
-            )
+            how = "`ferrule chat`" if no_store else f"The same options with `ferrule chat --chat {conversation.id}`"
+            note(f"{screen.describe(call)} waits for a decision and did not run. {how} will ask for one.", "yellow")
         raise Exit(0 if ended.status == "done" else _UNFINISHED)
 
 

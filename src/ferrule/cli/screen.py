@@ -56,7 +56,7 @@ class Screen:
             case ReasoningDelta(text) if sys.stderr.isatty():
                 self._write(sys.stderr, text)
             case CallStarted(call):
-                self._line(f"→ {self.describe(call)}", "cyan")
+                self._line(f"{_margin(call)}→ {self.describe(call)}", "cyan")
                 for repair in call.repairs:
                     self._line(f"  repaired: {repair}", "yellow")
             case ToolProgress(_, message, fraction):
@@ -80,7 +80,10 @@ class Screen:
         drawn = any(hasattr(call.display, method) for method in ("__rich__", "__rich_console__"))
         said = call.error or render(call.result if drawn or call.display is None else call.display)[0]
         mark, style = ("✓", "green") if call.success else ("✗", "red")
-        self._line(f"{mark} {call.name} in {call.duration_ms:,.0f} ms: {self._summary(said, call)}", style)
+        if call.display is None and call.audit:  # Which knows all of the run's secrets.
+            said = call.audit["error"] or call.audit["result_summary"]
+        took = "from the cache" if call.cached else f"in {call.duration_ms:,.0f} ms"
+        self._line(f"{_margin(call)}{mark} {call.name} {took}: {self._summary(said, call)}", style)
         if drawn:
             console().print(call.display)
 
@@ -104,6 +107,10 @@ class Screen:
     def _line(self, text: str, style: str) -> None:
         self.end_line()
         note(text, style)
+
+
+def _margin(call: CallRecord) -> str:
+    return f"  {call.agent}: " if call.agent else "  " * bool(call.parent)
 
 
 def _literal(value: Any) -> str:

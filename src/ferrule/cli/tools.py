@@ -8,25 +8,29 @@ from typing import Annotated, Any
 from typer import Argument
 
 from ferrule.cli import options
+from ferrule.cli.assembly import gather_tools, open_policy
 from ferrule.cli.screen import printable
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
-from ferrule.tools.discovery import tools_in_file
+from ferrule.tools.offer import Offer
 from ferrule.tools.schemas import outline
 from ferrule.tools.tool import Tool
-from ferrule.tools.toolbox import Toolbox
 
 
 def tools(
     files: Annotated[list[Path] | None, Argument(help="Python files, as for --tools.")] = None,
     more_files: options.ToolFiles = None,
+    toolkits: options.Toolkits = None,
+    mcp: options.McpFiles = None,
+    policy: options.PolicyFile = None,
+    environment: options.Environment = None,
     as_json: options.Json = False,
 ) -> None:
     """Show tools as a model will see them."""
-    if not (paths := [*(files or ()), *(more_files or ())]):
+    if not ((paths := [*(files or ()), *(more_files or ())]) or toolkits or mcp):
         raise FerruleError("Name a file of tools, as in: ferrule tools my_tools.py")
     with reserved_stdout() as stdout:
-        found = Toolbox(tool for path in paths for tool in tools_in_file(path)).tools
+        found = Offer(gather_tools(paths, toolkits, mcp=mcp), open_policy(policy, environment)).tools
         shown = json.dumps(list(map(_declaration, found)), indent=2) if as_json else "\n\n".join(map(_summary, found))
         print(printable(shown), file=stdout)
 

@@ -44,15 +44,19 @@ def read_images(data: list[dict[str, str]]) -> tuple[Image, ...]:
     return tuple(Image(b64decode(image["data"]), image["media_type"]) for image in data)
 
 
-def read_message(data: dict[str, Any]) -> Message:
-    calls = tuple(ToolCall(**call | {"repairs": tuple(call.get("repairs", ()))}) for call in data.get("tool_calls", ()))
+def read_message(data: Any) -> Message:
+    calls = tuple(ToolCall(**_with_repairs(call)) for call in data.get("tool_calls", ()))
     native = Native(**data["native"]) if "native" in data else None
-    return Message(**dict(data, images=read_images(data.get("images", ())), tool_calls=calls, native=native))
+    return Message(**data | {"images": read_images(data.get("images", ())), "tool_calls": calls, "native": native})
 
 
-def read_record(data: dict[str, Any]) -> CallRecord:
-    return CallRecord(**dict(data, repairs=tuple(data.get("repairs", ()))))
+def read_record(data: Any) -> CallRecord:
+    return CallRecord(**_with_repairs(data))
 
 
-def read_usage(data: dict[str, Any]) -> Usage:
-    return Usage(**dict(data, charges=tuple(Charge(**charge) for charge in data.get("charges", ()))))
+def read_usage(data: Any) -> Usage:
+    return Usage(**data | {"charges": tuple(Charge(**charge) for charge in data.get("charges", ()))})
+
+
+def _with_repairs(data: Any) -> Any:
+    return data | {"repairs": tuple(data.get("repairs", ()))}

@@ -17,9 +17,7 @@ FILE_MODULE_PREFIX = "ferrule_tools_"
 
 
 def tools_in_file(path: Path) -> list[Tool[..., Any]]:
-    if not path.is_file():
-        raise FerruleError(f"There is no file {path}. Name a Python file that defines your tools.")
-    if not (found := tools_in_module(_import(path))):
+    if not (found := tools_in_module(import_file(path))):
         raise FerruleError(f"{path} has no tools. Define a function in it whose name does not start with _.")
     return found
 
@@ -42,7 +40,9 @@ def tools_in_module(module: ModuleType) -> list[Tool[..., Any]]:
     return [as_tool(member) for member in chosen.values()]
 
 
-def _import(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise FerruleError(f"There is no file {path}. Name a Python file.")
     # A name of its own, so that a file called json.py does not displace the real module.
     name = f"{FILE_MODULE_PREFIX}{path.stem}_{len(sys.modules)}"
     loader = SourceFileLoader(name, str(path))

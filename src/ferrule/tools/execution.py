@@ -25,6 +25,7 @@ from ferrule.runtime import Job, Runtime, in_thread
 from ferrule.tools.audit import audited
 from ferrule.tools.context import Context
 from ferrule.tools.governing import Governor
+from ferrule.tools.policy import Policy
 from ferrule.tools.results import as_data, render
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, Toolbox
@@ -52,7 +53,8 @@ class Scope:
     stop: Future[None]  # Cancelled when nobody waits for these calls any more.
     redactor: Redactor
     run_id: str
-    driver: Any = None  # For a specialist to work under.
+    policies: tuple[Policy, ...]  # These and the driver are for a specialist to work under.
+    driver: Any = None
     depth: int = 0
 
 

@@ -121,6 +121,9 @@ class Toolbox:
         valid = ["auto", "none", *(["required"] if self.tools else []), *list(self._by_name)[:_MOST_TOOLS_LISTED]]
         raise FerruleError(f"tool_choice cannot be {tool_choice!r}. Use one of: {', '.join(valid)}.")
 
+    def knows(self, name: str) -> bool:
+        return name in self._by_name or names.folded(name) in self._denied
+
     def find(self, name: str) -> Tool[..., Any] | None:
         if name in self._by_name:
             return self._by_name[name]

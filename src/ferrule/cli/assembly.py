@@ -1,0 +1,83 @@
+"""Makes an agent's parts from the command line's options."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.chat import Chat
+from ferrule.agent.definitions import load_agents
+from ferrule.cli.screen import note
+from ferrule.errors import FerruleError
+from ferrule.models.model import Model
+from ferrule.toolkits import calculator, clock, files, shell
+from ferrule.tools import names
+from ferrule.tools.offer import Source
+from ferrule.tools.policy import Policy
+from ferrule.tools.registry import Registry
+
+if TYPE_CHECKING:
+    from ferrule.store.store import Store
+
+_TOOLKITS: dict[str, Callable[[], list[Any]]] = {
+    "calculator": lambda: [calculator],
+    "clock": lambda: [clock],
+    "files": lambda: files("."),
+    "edit": lambda: files(".", write=True),
+}
+
+
+def gather_tools(
+    paths: list[Path] | None,
+    toolkits: list[str] | None = None,
+    commands: list[str] | None = None,
+    sandbox: bool = False,
+    mcp: list[Path] | None = None,
+    agents: Path | None = None,
+    model: Model | None = None,
+) -> list[Any]:
+    kits = dict.fromkeys(name.strip().lower() for given in toolkits or () for name in given.split(","))
+    for name in kits.keys() - _TOOLKITS.keys():
+        advice = names.suggestion(name, _TOOLKITS) or f" Use one of: {', '.join(_TOOLKITS)}."
+        raise FerruleError(f"There is no toolkit {name!r}.{advice}")
+    registry = Registry(tool for name in kits if name != "files" or "edit" not in kits for tool in _TOOLKITS[name]())
+    for path in paths or ():
+        registry.discover(path)
+    if commands:
+        registry.add(shell(commands, sandbox=sandbox))
+    servers: list[Source] = []
+    if mcp:
+        from ferrule.integrations.mcp import McpTools
+
+        servers += map(McpTools, mcp)
+    available = [*registry, *(tool for server in servers for tool in server)] if agents else []
+    return [*registry, *servers, *(load_agents(agents, available, model=model) if agents else ())]
+
+
+def open_policy(path: Path | None, environment: str | None) -> Policy | None:
+    if path is None and Path("ferrule.toml").exists():
+        path = Path("ferrule.toml")
+        note("Using the policy in ferrule.toml.")
+    if path is None and environment:
+        raise FerruleError("--env chooses part of a policy, and there is none. Add ferrule.toml, or pass --policy.")
+    return Policy.from_file(path, environment) if path else None
+
+
+def open_store(address: str | None) -> Store:
+    from platformdirs import user_data_path
+
+    from ferrule.store.store import Store
+
+    return Store(address or user_data_path("ferrule", appauthor=False) / "chats.db")
+
+
+def open_chat(agent: Agent, id: str | None, go_on: bool) -> Chat:
+    if not (id or go_on):
+        return agent.chat()
+    if agent.store is None:
+        raise FerruleError("--continue and --chat need the journal. Leave out --no-store.")
+    if id is None and not (latest := agent.store.chats(limit=1)):
+        raise FerruleError("There is no chat to continue yet. Leave out --continue.")
+    return agent.chat(id or latest[0].id)

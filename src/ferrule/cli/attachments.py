@@ -1,0 +1,49 @@
+"""`@path` in a prompt attaches that file."""
+
+import os
+import re
+
+from ferrule.cli.screen import note
+from ferrule.errors import FerruleError
+from ferrule.messages import Image, Prompt
+
+_MENTION = re.compile(r"""(?<![^\s(\["'])@(?=\S)""")  # Not inside a word, as in an e-mail address.
+_QUOTED = re.compile(r"""(["'])(.+?)\1""")
+_END_OF_NAME = re.compile(r"""(?=[\s.,;:!?)\]"']|$)""")
+_LOOKS_LIKE_A_PATH = re.compile(r"[~.]*/\S+|\S+\.[A-Za-z]\w{0,4}\b")
+_PICTURES = ".png", ".jpg", ".jpeg", ".gif", ".webp"
+_LONGEST_PATH, _LARGEST_TEXT, _LARGEST_PICTURE = 1024, 2**20, 20 * 2**20
+
+
+def with_attachments(prompt: str) -> Prompt:
+    paths = (_path(prompt[found.end() : found.end() + _LONGEST_PATH]) for found in _MENTION.finditer(prompt))
+    return [prompt, *map(_attachment, dict.fromkeys(filter(None, paths)))]
+
+
+def _path(rest: str) -> str | None:
+    """The longest start of `rest` that names a file, so that names with spaces need no quotes."""
+    if quoted := _QUOTED.match(rest):
+        return quoted[2]
+    starts = (rest[: end.start()] for end in reversed(list(_END_OF_NAME.finditer(rest))))
+    spellings = (spelling for start in starts for spelling in (start, start.replace("\\ ", " ")))
+    path = next((path for path in spellings if os.path.isfile(os.path.expanduser(path))), None)
+    if path is None and (meant := _LOOKS_LIKE_A_PATH.match(rest)):
+        note(f"There is no file {meant[0]}, so nothing is attached for it.", "yellow")
+    return path
+
+
+def _attachment(path: str) -> str | Image:
+    is_picture = path.lower().endswith(_PICTURES)
+    largest = _LARGEST_PICTURE if is_picture else _LARGEST_TEXT
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(largest + 1)
+        if len(data) > largest:
+            raise FerruleError(f"{path} is over {largest // 2**20} MiB, so it cannot be attached. Use --toolkit files.")
+        text = "" if is_picture else data.decode("utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise FerruleError(f"Cannot attach {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise FerruleError(f"Cannot attach {path}: it is neither UTF-8 text nor a picture.") from None
+    note(f"Attached {path}.")
+    return Image(data) if is_picture else f'<file path="{path}">\n{text.rstrip()}\n</file>'

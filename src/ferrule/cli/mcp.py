@@ -1,0 +1,53 @@
+"""`ferrule mcp`: serve tools to any MCP client."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+from typer import Argument, Option
+
+from ferrule.cli import options
+from ferrule.cli.assembly import gather_tools, open_policy
+from ferrule.cli.logs import set_up_logging
+from ferrule.cli.stdout import reserved_stdout
+from ferrule.errors import FerruleError
+
+log = logging.getLogger("ferrule.audit")
+
+
+def mcp(
+    files: Annotated[list[Path] | None, Argument(help="Python files, as for --tools.")] = None,
+    toolkits: options.Toolkits = None,
+    policy: options.PolicyFile = None,
+    environment: options.Environment = None,
+    port: Annotated[int | None, Option(min=1, max=65535, help="Serve HTTP at 127.0.0.1:PORT/mcp, not stdio.")] = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Log each call's audit to standard error.")] = False,
+    log_file: Annotated[Path | None, Option(help="Log each call's audit to this file.")] = None,
+) -> None:
+    """Serve tools over MCP."""
+    if not (files or toolkits):
+        raise FerruleError("Name a file of tools, as in: ferrule mcp my_tools.py")
+    with reserved_stdout() as stdout:
+        import asyncio
+
+        from ferrule.integrations.mcp import mcp_server
+
+        set_up_logging(verbose, log_file)
+        hooks = {"on_tool_result": lambda call: log.info("%s", json.dumps(call.audit))}
+        server = mcp_server(gather_tools(files, toolkits), policy=open_policy(policy, environment), hooks=hooks)
+        if port:
+            import uvicorn
+
+            uvicorn.run(server.streamable_http_app(), host="127.0.0.1", port=port, log_level="warning")
+        else:
+            asyncio.run(_serve_stdio(server, stdout))
+
+
+async def _serve_stdio(server: Any, stdout: TextIO) -> None:
+    import anyio
+    from mcp.server.stdio import stdio_server
+
+    with open(stdout.fileno(), "w", encoding="utf-8", closefd=False) as replies:
+        async with stdio_server(stdout=anyio.wrap_file(replies)) as streams:
+            await server.run(*streams, server.create_initialization_options())

@@ -1,0 +1,1 @@
+"""Ferrule with other systems. Each module needs its own extra."""

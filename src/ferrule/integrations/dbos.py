@@ -1,0 +1,162 @@
+"""Queued runs, on DBOS over PostgreSQL. DBOS schedules and restarts; the journal decides what runs again."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.recording import if_plain
+from ferrule.errors import ChatBusyError, FerruleError, StoreError
+from ferrule.messages import Prompt, user_message
+from ferrule.store.entries import FORMAT_VERSION, encode, read_message
+from ferrule.store.journal import require_name
+from ferrule.store.reports import RunSummary
+from ferrule.store.run import new_id
+from ferrule.store.store import Store
+
+try:
+    from dbos import DBOS, DBOSClient, DBOSConfig, EnqueueOptions
+except ImportError:
+    raise FerruleError("Workers need DBOS. Install Ferrule with the [worker] extra.") from None
+
+__all__ = ["Queue"]
+
+log = logging.getLogger("ferrule.worker")
+
+_APPLICATION, _WORKFLOW, _SCHEMA = "ferrule", "ferrule_run", "ferrule_dbos"
+_VERSION = f"ferrule-{FORMAT_VERSION}"  # By default a hash of the code, which would strand runs at each release.
+_POLL_SECONDS = 0.2
+
+
+class Queue:
+    """Hands an agent's runs to `ferrule worker`. The runs of one chat are done one at a time, in order."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._name, self._store = agent.name, _store_of(agent)
+        self._client = DBOSClient(
+            system_database_url=_address(self._store), dbos_system_schema=_SCHEMA, application_name=_APPLICATION
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._client.destroy()
+
+    def submit(
+        self,
+        prompt: Prompt,
+        *,
+        chat: str | None = None,
+        owner: str | None = None,
+        context: Any = None,
+        id: str | None = None,
+    ) -> str:
+        """The run's id. Submitting an `id` again queues nothing more."""
+        id = new_id() if id is None else id
+        require_name(id, "A run's id")
+        self._store.journal(chat or id, owner).head()
+        if context is not None and if_plain(context) is None:
+            raise FerruleError("A queued run's context must be plain JSON data. For more, use context_factory=.")
+        job = {"agent": self._name, "id": id, "chat": chat or id, "owner": owner, "context": context}
+        options: EnqueueOptions = {"queue_name": _queue(self._name), "workflow_name": _WORKFLOW, "workflow_id": id}
+        options |= {"app_version": _VERSION, "queue_partition_key": chat or id}
+        try:
+            self._client.enqueue(options, encode({"version": FORMAT_VERSION, "prompt": user_message(prompt), **job}))
+        except Exception as error:
+            if "UndefinedTable" not in repr(error) and "does not exist" not in str(error):
+                raise
+            raise FerruleError("This database has no queue yet. Start `ferrule worker` on it once.") from None
+        return id
+
+    def wait(self, id: str, timeout: float = 600) -> RunSummary:
+        """Until the run has ended or paused. Its messages are in `agent.chat(summary.chat)`."""
+        deadline = time.monotonic() + timeout
+        while found := self._client.list_workflows(workflow_ids=[id], load_input=False):
+            if found[0].status == "SUCCESS" and not found[0].output:
+                return self._store.run(id)
+            if found[0].status not in ("ENQUEUED", "PENDING"):
+                raise FerruleError(f"The run {id} could not be done: {found[0].output or found[0].error}")
+            if time.monotonic() > deadline:
+                raise FerruleError(f"The run {id} has not ended after {timeout:g} s. Check that a worker is up.")
+            time.sleep(_POLL_SECONDS)
+        raise FerruleError(f"No run {id!r} was queued. Pass the id that submit() gave.")
+
+
+def start_worker(agents: Sequence[Agent], name: str, concurrency: int, take_over: Iterable[str] = ()) -> None:
+    """Works on background threads for as long as the process lives."""
+    by_name = {agent.name: agent for agent in agents}
+    if len(by_name) < len(agents):
+        raise FerruleError('Two agents have the same name. Give each its own, as in Agent(..., name="desk").')
+    if len(addresses := {_address(_store_of(agent)) for agent in agents}) > 1:
+        raise FerruleError("A worker's agents must share one store. Start a worker for each.")
+
+    @DBOS.step(name="ferrule_see_through", retries_allowed=True, max_attempts=30, max_interval_seconds=30)
+    def step(job: str) -> str | None:
+        return _see_through(by_name, json.loads(job))
+
+    @DBOS.workflow(name=_WORKFLOW)
+    def workflow(job: str) -> str | None:
+        return step(job)
+
+    config: DBOSConfig = {"name": _APPLICATION, "system_database_url": addresses.pop(), "log_level": "ERROR"}
+    DBOS(config=config | {"executor_id": name, "application_version": _VERSION, "dbos_system_schema": _SCHEMA})
+    DBOS.listen_queues([*map(_queue, by_name)])
+    DBOS.launch()
+    for agent in by_name:
+        limits: dict[str, Any] = {"worker_concurrency": concurrency, "partition_concurrency": 1}
+        DBOS.register_queue(_queue(agent), polling_interval_sec=_POLL_SECONDS, **limits)
+    if dead := list(take_over):
+        DBOS.recover_workflows(dead)
+
+
+def stop_worker(grace: int) -> None:
+    DBOS.destroy(workflow_completion_timeout_sec=grace)
+
+
+def _see_through(agents: dict[str, Agent], job: dict[str, Any]) -> str | None:
+    """Why the run could not begin, if so. Raising makes DBOS try again."""
+    if job["version"] > FORMAT_VERSION:
+        return "It was queued by a newer Ferrule. Upgrade the workers."
+    agent = agents[job["agent"]]
+    try:
+        chat = agent.chat(job["chat"], owner=job["owner"], context=job["context"])
+        if not ((latest := chat.run) and latest.id != job["id"] and _has_begun(agent, job["id"])):
+            chat._see_through(job["id"], read_message(job["prompt"]))
+    except (StoreError, ChatBusyError):
+        raise
+    except FerruleError as error:
+        log.warning("The run %s failed: %s", job["id"], error)
+        return None if error.run else str(error)
+    return None
+
+
+def _has_begun(agent: Agent, id: str) -> bool:
+    try:
+        _store_of(agent).run(id)
+    except StoreError:
+        raise
+    except FerruleError:
+        return False
+    return True
+
+
+def _store_of(agent: Agent) -> Store:
+    if agent.store is None or agent.store._database.is_sqlite:
+        raise FerruleError(f'Queued runs need PostgreSQL. Give {agent.name} store="postgresql://...".')
+    return agent.store
+
+
+def _address(store: Store) -> str:
+    return store._database.url.render_as_string(hide_password=False)
+
+
+def _queue(agent: str) -> str:
+    return f"ferrule_{agent}"

@@ -1,0 +1,63 @@
+"""Ferrule's tools as an MCP server."""
+
+import asyncio
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+import mcp_types as types
+from mcp.server import Server
+
+from ferrule.agent.direct import call_directly
+from ferrule.agent.hooks import Watchers
+from ferrule.events import ToolProgress
+from ferrule.limits import Limits
+from ferrule.messages import ToolCall
+from ferrule.runtime import ASYNCIO
+from ferrule.store.run import new_id
+from ferrule.tools.offer import Offer, Tools
+from ferrule.tools.policy import Policy
+from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.tool import Tool
+
+
+def mcp_server(
+    tools: Tools, *, name: str = "ferrule", policy: Policy | None = None, context: Any = None, hooks: object = None
+) -> Server[Any]:
+    """The SDK's own server object. Each call is repaired, checked, governed and audited as a model's would be."""
+    offer, watchers = Offer(tools, policy), Watchers(hooks)
+
+    async def list_tools(request: Any, params: Any) -> types.ListToolsResult:
+        toolbox = await offer.toolbox(context, ASYNCIO)
+        return types.ListToolsResult(tools=[_definition(tool) for tool in toolbox.tools if tool.function])
+
+    async def call_tool(request: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            asked = ToolCall(new_id(), params.name, *read_arguments(params.arguments, Limits()))
+        except UnreadableError as error:
+            asked = ToolCall(new_id(), params.name, problem=str(error))
+        call = await call_directly(offer, asked, context, watchers, ASYNCIO, _reporter(request.session))
+        text = types.TextContent(text=call.content.encode(errors="replace").decode())
+        images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in call.images]
+        return types.CallToolResult(content=[text, *images], is_error=not call.record.success)
+
+    return Server(name, version=version("ferrule"), on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def _definition(tool: Tool[..., Any]) -> types.Tool:
+    hints = types.ToolAnnotations(read_only_hint=tool.readonly, idempotent_hint=tool.is_repeatable)
+    return types.Tool(name=tool.name, description=tool.description, input_schema=tool.parameters, annotations=hints)
+
+
+def _reporter(session: Any) -> Callable[[ToolProgress], None]:
+    loop = asyncio.get_running_loop()
+    sent: list[Any] = []
+
+    def report(progress: ToolProgress) -> None:
+        if not sent or sent[-1].done():  # A tool can report faster than a client reads.
+            fraction, total = (len(sent) + 1, None) if progress.fraction is None else (progress.fraction, 1)
+            sent.append(
+                asyncio.run_coroutine_threadsafe(session.report_progress(fraction, total, progress.message), loop)
+            )
+
+    return report

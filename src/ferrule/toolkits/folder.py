@@ -1,0 +1,204 @@
+"""The files under one folder, and no others."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ferrule.errors import FerruleError, ToolError
+from ferrule.tools.context import Context
+from ferrule.tools.tool import Tool, tool
+
+_LARGEST_FILE = 16 * 2**20
+_MOST_LINES, _MOST_CHARACTERS, _MOST_ENTRIES, _MOST_MATCHES, _LONGEST_MATCH = 2000, 40_000, 1000, 200, 300
+_NOT_ENTERED = {".git", ".hg", ".venv", "__pycache__", "node_modules"}
+_BOM = "\ufeff"
+
+
+def files(root: str | os.PathLike[str], *, write: bool = False) -> list[Tool[..., Any]]:
+    """`list_files`, `read_file` and `search_files`; with `write`, also `write_file` and `edit_file`."""
+    folder = _Folder(root)
+    reading: list[Any] = [folder.list_files, folder.read_file, folder.search_files]
+    writing: list[Any] = [folder.write_file, folder.edit_file] if write else []
+    return [
+        *(tool(function, readonly=True, category="files") for function in reading),
+        *(tool(function, sequential=True, category="files") for function in writing),
+    ]
+
+
+def existing_folder(root: str | os.PathLike[str]) -> Path:
+    if not (folder := Path(os.path.realpath(os.path.expanduser(root)))).is_dir():
+        raise FerruleError(f"There is no folder {os.fspath(root)}. Make it, or name another.")
+    return folder
+
+
+class _Folder:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self._root = existing_folder(root)
+
+    def list_files(self, path: str = ".", recursive: bool = False) -> str:
+        """List a folder. Folders end with a slash.
+
+        Args:
+            path: The folder, relative to the root.
+        """
+        with self._at(path) as folder:
+            os.scandir(folder).close()  # For its error.
+            found = self._walk(folder) if recursive else sorted(folder.iterdir())
+            names = (self._name(entry) + "/" * (entry.is_dir() and not entry.is_symlink()) for entry in found)
+            return _listing(names, _MOST_ENTRIES, "List a smaller folder.") or "The folder is empty."
+
+    def read_file(self, path: str, start_line: int = 1, end_line: int | None = None) -> str:
+        """Read a text file, or some of its lines.
+
+        Args:
+            path: The file, relative to the root.
+            start_line: The first line to read, counted from 1.
+            end_line: The last line to read.
+        """
+        with self._at(path) as file:
+            lines = _lines(_read(file, path))
+        if not lines:
+            return "The file is empty."
+        if not 1 <= start_line <= len(lines) or (end_line is not None and end_line < start_line):
+            raise ToolError(
+                f"{path} has lines 1 to {len(lines)}. Give a start_line among them, and no earlier end_line."
+            )
+        wanted, size, count = lines[start_line - 1 : end_line], 0, 0
+        while count < min(len(wanted), _MOST_LINES) and size < _MOST_CHARACTERS:
+            size, count = size + len(wanted[count]) + 1, count + 1
+        more = f"\n[{path} has {len(lines)} lines. Go on with start_line={start_line + count}.]"
+        return "\n".join(wanted[:count]) + more * (count < len(wanted))
+
+    def search_files(
+        self, context: Context[Any], text: str, path: str = ".", glob: str = "*", regex: bool = False
+    ) -> str:
+        """Find the lines that hold some text, in any letter case.
+
+        Args:
+            path: The file or folder to search, relative to the root.
+            glob: Only files with such a name, such as "*.py".
+            regex: Whether the text is a regular expression.
+        """
+        holds = _matcher(text) if regex else lambda line: text.casefold() in line.casefold()
+
+        def matches(candidates: Iterator[Path]) -> Iterator[str]:
+            for file in candidates:
+                name = self._name(file)
+                if context.cancelled:
+                    return
+                if not (fnmatch(file.name, glob.removeprefix("**/")) or fnmatch(name, glob)):
+                    continue
+                try:
+                    lines = _lines(_read(file, name))
+                except (OSError, ToolError):  # A folder, a link, or not text.
+                    continue
+                yield from (f"{name}:{at}: {line[:_LONGEST_MATCH]}" for at, line in enumerate(lines, 1) if holds(line))
+
+        with self._at(path) as top:
+            candidates = self._walk(top) if stat.S_ISDIR(top.stat().st_mode) else iter([top])
+            return _listing(matches(candidates), _MOST_MATCHES, "Narrow the search.") or "Nothing matches."
+
+    def write_file(self, path: str, content: str) -> str:
+        """Create a text file, or replace one whole.
+
+        Args:
+            path: The file, relative to the root.
+        """
+        with self._at(path) as file:
+            if file.is_dir():
+                raise ToolError(f"{path} is a folder. Name a file in it.")
+            _write(file, content)
+        return f"Wrote {len(_lines(content))} lines to {path}."
+
+    def edit_file(self, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+        """Replace a piece of a text file.
+
+        Args:
+            path: The file, relative to the root.
+            old_text: Exactly as it stands in the file, with enough around it to be unique.
+        """
+        with self._at(path) as file:
+            content = _read(file, path)
+            if "\r\n" in content and ("\n" not in old_text or old_text not in content):  # It was read without them.
+                old_text, new_text = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old_text, new_text))
+            found = content.count(old_text) if old_text else 0
+            if not found:
+                raise ToolError(f"old_text is not in {path}. Read the file, and copy the text exactly.")
+            if found > 1 and not replace_all:
+                raise ToolError(f"old_text is in {path} {found} times. Include more around it, or set replace_all.")
+            _write(file, content.replace(old_text, new_text))
+        return f"Made {found} replacement{'s' * (found > 1)} in {path}."
+
+    @contextmanager
+    def _at(self, path: str) -> Iterator[Path]:
+        try:
+            real = os.path.realpath(self._root / path)
+            # After a loop of links, realpath leaves the rest of the path unresolved.
+            if os.path.realpath(real) != real or not Path(real).is_relative_to(self._root):
+                raise ToolError(f"{path} is outside the root folder. Use a path inside it.")
+            yield Path(real)
+        except (OSError, ValueError) as error:
+            raise ToolError(f"Cannot use {path!r:.200}: {getattr(error, 'strerror', None) or error}.") from None
+
+    def _walk(self, top: Path) -> Iterator[Path]:
+        for folder, folders, names in os.walk(top):
+            yield from (Path(folder, name) for name in sorted(folders + names))
+            folders[:] = sorted(set(folders) - _NOT_ENTERED)
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+
+def _read(file: Path, name: str) -> str:
+    facts = file.lstat()
+    if not stat.S_ISREG(facts.st_mode):
+        raise ToolError(f"{name} is not a file. For a folder, use list_files.")
+    if facts.st_size > _LARGEST_FILE:
+        raise ToolError(f"{name} is larger than {_LARGEST_FILE // 2**20} MiB, which is too large to read.")
+    try:
+        if "\0" not in (text := file.read_bytes().decode()):
+            return text
+    except UnicodeError:
+        pass
+    raise ToolError(f"{name} is not UTF-8 text.")
+
+
+def _write(file: Path, content: str) -> None:
+    """By renaming, so that a failure leaves the old file whole and a hard link leads nowhere."""
+    data = content.encode()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".ferrule-{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb") as opened:
+            if file.exists():
+                draft.chmod(stat.S_IMODE(file.stat().st_mode))
+            opened.write(data)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _lines(text: str) -> list[str]:
+    text = text.removeprefix(_BOM).replace("\r\n", "\n")
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def _listing(lines: Iterator[str], most: int, advice: str) -> str:
+    shown = list(islice(lines, most + 1))
+    return "\n".join(shown[:most]) + f"\n[Only the first {most} are shown. {advice}]" * (len(shown) > most)
+
+
+def _matcher(pattern: str) -> Any:
+    """Pydantic's engine takes linear time. With `re`, one bad pattern would freeze the whole process."""
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        schema = core_schema.str_schema(pattern=f"(?i){pattern}", regex_engine="rust-regex")
+        return SchemaValidator(schema).isinstance_python
+    except SchemaError as error:
+        raise ToolError(f"That regular expression cannot be used ({str(error).splitlines()[-1].strip()}).") from None
