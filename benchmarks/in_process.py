@@ -49,6 +49,8 @@ def plain():
         if not (written := re.search(r"<tool_call>(.*?)</tool_call>", text, re.S)):
             break
         call = json.loads(written[1])
+        if isinstance(call["arguments"], str):  # Without a grammar, the model may encode them twice.
+            call["arguments"] = json.loads(call["arguments"])
         calls.append((call["name"], call["arguments"]))
         messages.append({"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": call}]})
         messages.append({"role": "tool", "content": json.dumps(tools[call["name"]](**call["arguments"]))})

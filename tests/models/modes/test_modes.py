@@ -4,9 +4,9 @@ import jsonschema_rs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
-from ferrule import Agent, BadRequestError, FerruleError, Model, TextDelta, ToolCall, as_context, tool
+from ferrule import Agent, BadRequestError, FerruleError, Message, Model, Policy, TextDelta, ToolCall, as_context, tool
 from ferrule.models.dialects.table import DIALECTS, HERMES
 from tests.support.apis import APIS
 from tests.support.drivers import DRIVERS, require_valid_history
@@ -263,6 +263,28 @@ def test_the_second_look_is_taken_only_on_doubt(server, served, question, traine
         question
     )
     assert len(server.requests) == requests
+
+
+@pytest.mark.parametrize("mode", ["prompted", "constrained"])
+def test_a_secret_in_a_written_call_reaches_no_log(served, caplog, mode):
+    def log_in(word: SecretStr) -> str:
+        return "In."
+
+    caplog.set_level("DEBUG")
+    model = served("llamacpp", written("log_in", word="open-sesame-77"), "Done.", mode=mode).bind_tools([log_in])
+    reply = model.generate("Log in.")
+    model.generate(
+        [Message("user", "Log in."), reply.message, Message("tool", "In.", tool_call_id=reply.tool_calls[0].id)]
+    )
+    assert caplog.text.count("log_in") > 3
+    assert "sesame" not in caplog.text
+
+
+def test_a_policy_applies_to_a_tool_given_as_context(served):
+    agent = Agent(
+        served("compatible"), [as_context(weather, city="Oslo")], policy=Policy(tools={"weather": {"approval": True}})
+    )
+    assert agent.run("How is it?").pending[0].arguments == {"city": "Oslo"}
 
 
 def test_a_typed_answer_works_in_prompted_mode(served):

@@ -26,7 +26,8 @@ class Rules:
     def of(cls, request: Request, dialect: Dialect) -> Rules:
         allowed = [tool for tool in request.tools if request.tool_choice in ("auto", "required", tool.name)]
         tools = {tool.name: _arguments(tool.parameters) for tool in allowed}
-        return cls(dialect, tools, request.forces_call, request.parallel_tool_calls is not False, request.output_schema)
+        answer = rewrite(request.output_schema, _close)
+        return cls(dialect, tools, request.forces_call, request.parallel_tool_calls is not False, answer)
 
 
 def _arguments(parameters: Schema) -> Schema:

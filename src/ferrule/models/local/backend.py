@@ -6,6 +6,7 @@ import codecs
 import threading
 import time
 from collections.abc import Generator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from ferrule.models.backend import Capabilities, Replying, Request, Settings
 from ferrule.models.dialects.cursor import Cursor, Markers
 from ferrule.models.dialects.parser import THINKING
 from ferrule.models.dialects.rules import Rules
-from ferrule.models.dialects.table import HERMES
+from ferrule.models.dialects.table import HERMES, as_json
 from ferrule.models.draft import Draft
 from ferrule.models.local.loading import Loaded, load
 from ferrule.runtime import Runtime
@@ -63,13 +64,14 @@ class LocalBackend:
         from ferrule.models.local.grammar import matcher
 
         settings, vocabulary = self._settings, loaded.vocabulary
+        rules = request.constraint.get("rules")
+        if request.output_schema is not None:  # A grammar forces the form, but only the prompt says what it means.
+            told = f"{request.instructions}\n\nAnswer with JSON that fits this schema: {as_json(request.output_schema)}"
+            request, rules = replace(request, instructions=told.lstrip()), rules or Rules.of(request, HERMES)
         text = loaded.template.render(request, settings)
         prompt = loaded.template.encode(text)
         room = self._room(loaded, len(prompt))
         thought = next((opener for opener in THINKING if text.rstrip().endswith(opener)), "")
-        rules = request.constraint.get("rules")
-        if rules is None and request.output_schema is not None and not request.tools:
-            rules = Rules.of(request, HERMES)
         grammar = matcher(rules, vocabulary, thinking=bool(thought)) if rules else None
         spelt = [(loaded.template.encode(word), amount) for word, amount in (rules.bias if rules else {}).items()]
         bias = {tokens[0]: amount for tokens, amount in spelt if len(tokens) == 1}

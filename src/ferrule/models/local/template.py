@@ -31,7 +31,9 @@ class ChatTemplate:
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
 
     def render(self, request: Request, settings: Settings) -> str:
-        messages = [self._message(message) for message in request.messages]
+        if request.tools and not self.has_tools:
+            raise BadRequestError('This model\'s chat template has no tools. Leave mode= out, or use "constrained".')
+        messages = [self._message(message) for message in request.messages] or [{"role": "user", "content": ""}]
         if request.instructions and self._has_system_role:
             messages.insert(0, {"role": "system", "content": request.instructions})
         elif request.instructions:

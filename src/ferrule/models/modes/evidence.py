@@ -1,14 +1,19 @@
 """What a conversation's words say for or against a call. Too weak to decide by, but enough to ask again."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ferrule.messages import ToolCall
+from ferrule.messages import Message, ToolCall
 from ferrule.tools.search import words
 from ferrule.tools.tool import Tool
 
 _STEM = 4
+
+
+def ends_with_question(messages: Sequence[Message]) -> bool:
+    """Whether the user spoke last, and not a tool or one of the loop's own hints."""
+    return bool(messages) and messages[-1].role == "user" and not messages[-1].metadata.get("hint")
 
 
 class Evidence:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.backend import Replying, Request, Wrapper
+from ferrule.models.modes.evidence import ends_with_question
 from ferrule.runtime import Runtime
 from ferrule.tools.preloaded import Preloaded
 
@@ -14,8 +15,7 @@ class Preloading(Wrapper):
         preloaded = {tool.name: tool for tool in request.tools if type(tool) is Preloaded}
         if not preloaded:
             return self.inner.respond(request, runtime)
-        latest = request.messages[-1]
-        if latest.role == "user" and not latest.metadata.get("hint") and request.tool_choice != "none":
+        if ends_with_question(request.messages) and request.tool_choice != "none":
             return _calling([ToolCall("", name, dict(tool.arguments)) for name, tool in preloaded.items()])
         tools = tuple(tool for tool in request.tools if tool.name not in preloaded)
         choice = "auto" if request.tool_choice in preloaded else request.tool_choice

@@ -15,7 +15,7 @@ from ferrule.models.backend import Memo, Replying, Request
 from ferrule.models.dialects.rules import Rules
 from ferrule.models.dialects.table import HERMES
 from ferrule.models.modes.choice import Choice
-from ferrule.models.modes.evidence import Evidence
+from ferrule.models.modes.evidence import Evidence, ends_with_question
 from ferrule.models.modes.lesson import NO_TOOL
 from ferrule.runtime import last
 
@@ -38,9 +38,8 @@ _NONE_FITS = "None of the tools fits this request. Answer it in words, or say th
 
 def with_second_look(ask: Ask, request: Request, choice: Choice) -> Replying:
     rules = Rules.of(request, choice.dialect)
-    latest = request.messages[-1]
-    is_open_question = latest.role == "user" and not latest.metadata.get("hint") and not latest.images
-    if not is_open_question or request.tool_choice != "auto" or any(tool.name in _OUR_TOOLS for tool in request.tools):
+    is_open = ends_with_question(request.messages) and request.tool_choice == "auto"
+    if not is_open or (latest := request.messages[-1]).images or any(tool.name in _OUR_TOOLS for tool in request.tools):
         return ask(request, rules)
     if choice.own_template and choice.dialect is HERMES and any(map(Evidence(latest.content).names, request.tools)):
         rules = replace(rules, bias={HERMES.opener: _TOWARD_A_NAMED_TOOL})
@@ -62,7 +61,8 @@ async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) 
     if doubt := _doubt(reply, request, choice):
         names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
         again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, memo=Memo())
-        picked: Reply = await last(ask(again, Rules(rules.dialect, names, True, False, bias={"no": doubt})))
+        one_name = Rules(rules.dialect, names, must_call=True, several=False, bias={"no": doubt})
+        picked: Reply = await last(ask(again, one_name))
         reply = replace(reply, usage=reply.usage + picked.usage)
         if [call.name for call in picked.tool_calls] == [NO_TOOL.name]:
             async with aclosing(_answer_instead(ask, request, rules, reply)) as events:

@@ -14,6 +14,7 @@ from typing import Any
 from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.dialects.table import definition
+from ferrule.models.modes.evidence import ends_with_question
 from ferrule.runtime import Runtime
 from ferrule.tools.reading import UnreadableError, read_arguments
 from ferrule.tools.search import ToolIndex, index_among
@@ -31,7 +32,9 @@ class Selecting(Wrapper):
         start = partial(_Selection, request, search, index)
         selection, added = request.memo.resume(Selecting, request.tools, request.messages, start)
         await runtime.offload(partial(selection.extend, added, request.tool_choice))
-        narrowed = replace(request, tools=selection.declared, messages=selection.messages)
+        narrowed = replace(
+            request, tools=selection.declared, messages=selection.messages, known_secrets=request.secrets()
+        )
         async with aclosing(self.inner.respond(narrowed, runtime)) as events:
             async for event in events:
                 if isinstance(event, Reply):
@@ -73,7 +76,7 @@ class _Selection:
         return replace(call, name=name, arguments=arguments, repairs=call.repairs + repairs)
 
     def _shown(self, message: Message) -> Message:
-        if message.role == "user" and not message.metadata.get("hint"):
+        if ends_with_question([message]):
             return self._question(message)
         if message.role == "tool" and message.tool_name == self._search.name and not message.is_error:
             with suppress(ValueError, TypeError):  # Unless a caller gave this call a result of their own.

@@ -90,7 +90,7 @@ class Switch:
 
     def _in_mode(self, request: Request, choice: Choice, able: Capabilities, runtime: Runtime) -> Replying:
         ask = partial(self._ask, choice, able, runtime)
-        if not choice.enforcer or not request.tools:
+        if not (choice.enforcer and request.tools):
             return ask(request, None)
         from ferrule.models.modes.second_look import with_second_look
 
@@ -99,11 +99,12 @@ class Switch:
     def _ask(
         self, choice: Choice, able: Capabilities, runtime: Runtime, request: Request, rules: Rules | None
     ) -> Replying:
-        sent = request
+        # Once calls are text, nothing further on can tell which of their arguments are secret.
+        sent = request if choice.mode == "native" else replace(request, known_secrets=request.secrets())
         if choice.mode != "native" and not choice.own_template:
             from ferrule.models.modes.prompting import as_text, lacks_system_role
 
-            sent = as_text(request, choice, system_role=self._system_role and not lacks_system_role(able.template))
+            sent = as_text(sent, choice, system_role=self._system_role and not lacks_system_role(able.template))
         if choice.enforcer and rules:
             sent = choice.enforcer.apply(sent, rules)
         if choice.dialect is ENVELOPE and rules:  # Streamed, so that a model stuck on white space can be stopped.
