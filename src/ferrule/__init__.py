@@ -4,8 +4,9 @@ The names in `__all__` are the public API. Each is imported when it is first use
 """
 
 import logging
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from ferrule.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ferrule.agent.agent import Agent
@@ -136,12 +137,7 @@ _HOMES = {
 logging.getLogger("ferrule").addHandler(logging.NullHandler())
 
 if not TYPE_CHECKING:  # Or type checkers would accept any name.
-
-    def __getattr__(name: str) -> Any:
-        for module, names in _HOMES.items():
-            if name in names.split():
-                return globals().setdefault(name, getattr(import_module(f"ferrule.{module}"), name))
-        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+    __getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

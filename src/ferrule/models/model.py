@@ -16,6 +16,7 @@ from ferrule.models.backend import Backend, Replying, Request, Settings
 from ferrule.models.continuing import Continuing
 from ferrule.models.failures import RejectedCallError
 from ferrule.models.history import History, read_history
+from ferrule.models.interception import intercepted
 from ferrule.models.modes import with_mode
 from ferrule.models.profiles import EFFORTS
 from ferrule.models.providers import choose_api, locate, split_spec
@@ -82,7 +83,7 @@ class Model:
             from ferrule.models.local import open_backend
 
             backend = open_backend(provider.name, self.name, settings)
-        self._source = backend
+        self._source, self._settings, self._api_key = backend, settings, api_key
         self._backend = Structured(with_mode(backend, mode, provider.name, self.api, self.name))
         self.binding = Request(())
 
@@ -108,7 +109,7 @@ class Model:
     @property
     def supports_tool_calling(self) -> bool:
         """False if the server says that this model has no tool calling of its own. A local server is asked once."""
-        return finish(self._source.capabilities(BLOCKING)).tools is not False
+        return finish(intercepted(self, self._source).capabilities(BLOCKING)).tools is not False
 
     def generate(self, prompt: Prompt | History) -> Reply:
         """One step. Nothing is executed."""
@@ -143,9 +144,15 @@ class Model:
             stream=stream,
         )
 
+    def wrapped(self, wrap: Callable[[Backend, Settings], Backend]) -> Model:
+        """A copy with one more wrapper around its backend. Not a public name."""
+        other = copy(self)
+        other._backend = wrap(self._backend, self._settings)
+        return other
+
     async def context_window(self, runtime: Runtime) -> int | None:
         """Not a public name."""
-        return (await self._backend.capabilities(runtime)).context_window
+        return (await intercepted(self, self._backend).capabilities(runtime)).context_window
 
     async def respond(self, request: Request, runtime: Runtime) -> Replying:
         """The seam that the loop drives. Not a public name."""
@@ -157,7 +164,7 @@ class Model:
         instructions = "\n\n".join(dict.fromkeys(filter(None, [request.instructions, *view.system])))
         request = replace(request, messages=view.messages, instructions=instructions)
         try:
-            async with aclosing(self._backend.respond(request, runtime)) as events:
+            async with aclosing(intercepted(self, self._backend).respond(request, runtime)) as events:
                 async for event in events:
                     yield self._finished(event, request, view) if type(event) is Reply else event
         except RejectedCallError as error:

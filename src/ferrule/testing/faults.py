@@ -1,0 +1,65 @@
+"""Makes a model misbehave, on purpose."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from ferrule.errors import FerruleError, ProviderError, RateLimitError
+from ferrule.messages import Reply
+from ferrule.models.backend import Replying, Request, Wrapper
+from ferrule.models.draft import Draft
+from ferrule.models.model import Model
+from ferrule.models.retrying import Retrying
+from ferrule.runtime import Runtime
+from ferrule.tools.names import suggestion
+
+KINDS = ("rate_limit", "bad_json", "wrong_name", "cut_stream")
+
+
+def with_faults(model: Model | str, *kinds: str) -> Model:
+    """A model that commits each of these faults, or all of them, once in each conversation at its first chance."""
+    require_kinds(kinds)
+    chosen = model if isinstance(model, Model) else Model(model)
+    return chosen.wrapped(lambda backend, settings: Retrying(_Faulty(backend, kinds or KINDS), settings.retries))
+
+
+def require_kinds(kinds: Collection[str]) -> None:
+    for kind in kinds:
+        if kind not in KINDS:
+            raise FerruleError(f"There is no fault {kind!r}.{suggestion(kind, KINDS)} Faults: {', '.join(KINDS)}.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Faulty(Wrapper):
+    kinds: Collection[str]
+
+    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+        due = request.memo.resume(_Faulty, None, (), lambda: list(self.kinds))[0]
+        if "rate_limit" in due:
+            due.remove("rate_limit")
+            raise RateLimitError("An injected fault answered 429: too many requests.", status=429, retry_after=0)
+        try:
+            async with aclosing(self.inner.respond(request, runtime)) as events:
+                async for event in events:
+                    if isinstance(event, Reply) and event.tool_calls and due:
+                        event = _spoilt(event, due.pop(0), request)
+                    yield event
+        except ProviderError as error:
+            error.retryable = False  # It has had its retries.
+            raise
+
+
+def _spoilt(reply: Reply, kind: str, request: Request) -> Reply:
+    """Read as a provider's reply is, so that the fault meets the very handling that a real one would."""
+    draft = Draft()
+    for call in reply.tool_calls:
+        text = json.dumps(call.arguments)
+        written = {"bad_json": f"{text[:-1]},, }}", "cut_stream": text[: len(text) // 2]}.get(kind, text)
+        draft.add_call(call.id, f"{call.name}_v2" if kind == "wrong_name" else call.name, written)
+    draft.finish = "interrupted" if kind == "cut_stream" else "tool_calls"
+    read = draft.reply(request.limits, model="")
+    metadata = reply.api_metadata | {"fault": kind}
+    return replace(reply, tool_calls=read.tool_calls, finish_reason=read.finish_reason, api_metadata=metadata, native=None)

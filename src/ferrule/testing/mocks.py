@@ -1,0 +1,170 @@
+"""Tools that only pretend."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy, deepcopy
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from ferrule.agent.agent import Agent
+from ferrule.errors import FerruleError, ToolError
+from ferrule.runtime import BLOCKING, Runtime, finish
+from ferrule.testing.matching import includes
+from ferrule.tools.names import suggestion
+from ferrule.tools.offer import Offer, Source
+from ferrule.tools.results import as_data
+from ferrule.tools.tool import Tool, as_tool
+
+Outputs = Mapping[str, Any]
+_Behaviour = Callable[[dict[str, Any]], Any]
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_FORMS = ("$sequence", "$cases", "$raise", "$delay", "$then")
+_NO_ENTRY = object()
+
+
+def tools_from_json(definitions: Any, mock_function_outputs: Outputs | None = None) -> list[Tool[..., Any]]:
+    """Mock tools from `{"functions": [...]}`, or from OpenAI's, Anthropic's or MCP's tool list, as data or as text."""
+    outputs = mock_function_outputs or {}
+    declared = declared_tools(definitions)
+    require_names(outputs, [tool.name for tool in declared])
+    return [mocked(tool, outputs.get(tool.name, _NO_ENTRY)) for tool in declared]
+
+
+def declared_tools(definitions: Any) -> list[Tool[..., Any]]:
+    if isinstance(definitions, str):
+        try:
+            definitions = json.loads(definitions.removeprefix("\ufeff"))
+        except ValueError as error:
+            raise FerruleError(f"The tool definitions are not valid JSON: {error}.") from None
+    while isinstance(definitions, Mapping):
+        definitions = next((definitions[key] for key in ("functions", "tools", "result") if key in definitions), None)
+    if not isinstance(definitions, list | tuple):
+        raise FerruleError('Write tool definitions as a list, or as {"functions": [{"name": ..., "parameters": ...}]}.')
+    return [_declared(entry, number) for number, entry in enumerate(definitions, 1)]
+
+
+def _declared(entry: Any, number: int) -> Tool[..., Any]:
+    fields = entry.get("function", entry) if isinstance(entry, Mapping) else None
+    if not isinstance(fields, Mapping) or not fields.get("name"):
+        raise FerruleError(f"Tool definition {number} has no name. A provider's built-in tool cannot be mocked.")
+    schema = next((fields[key] for key in _SCHEMA_KEYS if key in fields), None)
+    for key in fields if schema is None else ():  # Or the tool would silently take no arguments.
+        if key not in _SCHEMA_KEYS and (advice := suggestion(key, _SCHEMA_KEYS)):
+            raise FerruleError(f"The definition of {fields['name']} has no key {key!r}.{advice}")
+    return Tool.from_schema(fields["name"], fields.get("description") or "", schema)
+
+
+def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
+    """The same agent, with these of its tools mocked. Their schemas, approvals and policy stay."""
+    offer = agent._setup.offer
+    require_names(mock_function_outputs, [tool.name for tool in listed_tools(offer)])
+    mocks = _Mocks(mock_function_outputs)
+    entries = [_Mocked(entry, mocks) if isinstance(entry, Source) else mocks.put_on(entry) for entry in offer._entries]
+    return varied(agent, offer=Offer(entries, next(iter(offer.policies), None)))
+
+
+def listed_tools(offer: Offer) -> list[Tool[..., Any]]:
+    return [tool for entry in offer._entries for tool in (entry if isinstance(entry, Source) else [entry])]
+
+
+def varied(agent: Agent, **changes: Any) -> Agent:
+    other = copy(agent)
+    other._setup = replace(agent._setup, **changes)
+    return other
+
+
+def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:
+    """A misspelt mock would leave the real tool to run."""
+    for name in outputs:
+        if name not in names:
+            raise FerruleError(f"There is no tool {name!r} to mock.{suggestion(name, names)}")
+
+
+class _Mocks:
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs = outputs
+        self._made: dict[Callable[..., Any], Tool[..., Any]] = {}  # A sequence must not start again at each step.
+
+    def put_on(self, function: Callable[..., Any]) -> Tool[..., Any]:
+        if function not in self._made:
+            tool = as_tool(function)
+            self._made[function] = mocked(tool, self._outputs[tool.name]) if tool.name in self._outputs else tool
+        return self._made[function]
+
+
+class _Mocked(Source):
+    def __init__(self, source: Source, mocks: _Mocks) -> None:
+        self._source, self._mocks = source, mocks
+
+    def __iter__(self) -> Iterator[Tool[..., Any]]:
+        return map(self._mocks.put_on, self._source)
+
+    async def current(self, context: Any, runtime: Runtime) -> Sequence[Callable[..., Any]]:
+        return [self._mocks.put_on(function) for function in await self._source.current(context, runtime)]
+
+
+def mocked(tool: Tool[..., Any], output: Any = _NO_ENTRY) -> Tool[..., Any]:
+    behave = _behaviour(output, tool.name)
+
+    def mock(**arguments: Any) -> Any:
+        value = behave(arguments)
+        return value if isinstance(value, Mapping) else {"result": value}
+
+    signature = replace(tool.signature, context_parameter=None, positional_only=())
+    # A cache would hand the real tool's results to the mock, and the mock's to the real tool.
+    return tool.derive(function=mock, signature=signature, runner=None, subprocess=False, cache=False)
+
+
+def _behaviour(output: Any, name: str) -> _Behaviour:
+    if output is _NO_ENTRY:
+        fixed = {"status": "success", "function": name, "result": f"Mock response for {name}"}
+        return lambda arguments: fixed | {"received_arguments": as_data(arguments)}
+    if isinstance(output, Exception):
+        return lambda _: _raise(output)
+    if callable(output):
+        return lambda arguments: _resolved(output(**arguments))
+    forms = [key for key in output if str(key).startswith("$")] if isinstance(output, Mapping) else []
+    if not any(suggestion(key, _FORMS) for key in forms):
+        return lambda _: deepcopy(output)
+    match dict(output):
+        case {"$sequence": [_, *_] as steps, **rest} if not rest:
+            behaviours, turns = [_behaviour(step, name) for step in steps], count()
+            return lambda arguments: behaviours[min(next(turns), len(behaviours) - 1)](arguments)
+        case {"$cases": [*cases], **rest} if not rest and all(map(_is_case, cases)):
+            rows = [(case.get("when", {}), _behaviour(case["then"], name)) for case in cases]
+            rows.append(({}, _behaviour(_NO_ENTRY, name)))
+            return lambda arguments: next(then for when, then in rows if includes(as_data(arguments), when))(arguments)
+        case {"$raise": str(message), **rest} if not rest:
+            return lambda _: _raise(ToolError(message))
+        case {"$delay": int(seconds) | float(seconds), **rest} if rest.keys() <= {"$then"}:
+            return _delayed(seconds, _behaviour(rest.get("$then", _NO_ENTRY), name))
+    raise FerruleError(
+        f"The mock of {name} must be one of: {{$sequence: [A, B]}}, {{$cases: [{{when: ARGUMENTS, then: A}}]}}, "
+        "{$raise: MESSAGE}, {$delay: SECONDS, $then: A}."
+    )
+
+
+def _is_case(case: Any) -> bool:
+    return isinstance(case, Mapping) and case.keys() - {"when"} == {"then"}
+
+
+def _delayed(seconds: float, then: _Behaviour) -> _Behaviour:
+    def behave(arguments: dict[str, Any]) -> Any:
+        time.sleep(seconds)
+        return then(arguments)
+
+    return behave
+
+
+def _resolved(value: Any) -> Any:
+    return finish(BLOCKING.resolve(value)) if inspect.isawaitable(value) else value
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,78 @@
+"""A model that says what it is told to, with no network."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ferrule.errors import FerruleError
+from ferrule.messages import Message, ToolCall
+from ferrule.models.backend import Capabilities, Replying, Request, Settings
+from ferrule.models.draft import Draft
+from ferrule.models.model import Model
+from ferrule.runtime import Runtime
+
+Script = Iterable[Any] | Callable[[Sequence[Message]], Any]
+
+
+class ScriptedModel(Model):
+    """Each entry of the script is one reply: text, a call `{"name": ..., "arguments": ...}`, a list of those, or an
+    exception to raise. The script may instead be a function from the messages so far to an entry.
+
+    `requests` holds the messages of each request.
+    """
+
+    def __init__(self, script: Script) -> None:
+        if isinstance(script, str | Mapping):
+            raise FerruleError("A script is a list with one entry for each reply.")
+        self.name, self.spec, self.api = "scripted", "scripted", ""
+        self.requests: list[list[Message]] = []
+        self._source = self._backend = _Playing(script, self.requests)
+        self._settings, self._api_key, self.binding = Settings(), None, Request(())
+
+
+class _Playing:
+    def __init__(self, script: Script, requests: list[list[Message]]) -> None:
+        self._script = script if callable(script) else list(script)
+        self._requests = requests
+        self._played = 0
+        self._lock = threading.Lock()
+
+    async def capabilities(self, runtime: Runtime) -> Capabilities:
+        return Capabilities(tools=True)
+
+    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+        self._requests.append(list(request.messages))
+        entry = self._script(request.messages) if callable(self._script) else self._next(self._script, request)
+        if isinstance(entry, BaseException):
+            raise entry
+        draft = Draft()
+        for part in entry if isinstance(entry, list | tuple) else [entry]:
+            _add(part, draft)
+        draft.finish, draft.metadata = "stop", {"model": "scripted"}
+        for delta in draft.take_deltas() if request.stream else ():
+            yield delta
+        yield draft.reply(request.limits, model="scripted")
+
+    def _next(self, script: list[Any], request: Request) -> Any:
+        latest = next((message for message in reversed(request.messages) if message.role == "assistant"), None)
+        with self._lock:
+            # As a real model would, it makes a call again that an injected fault has spoilt.
+            self._played += not (latest and "fault" in latest.metadata.get("api_metadata", ()) and self._played)
+            if self._played > len(script):
+                raise FerruleError(f"The script has {len(script)} replies, and the model was asked for another.")
+            return script[self._played - 1]
+
+
+def _add(part: Any, draft: Draft) -> None:
+    if isinstance(part, str):
+        draft.add_text(part)
+    elif isinstance(part, ToolCall):
+        draft.add_call(part.id, part.name, json.dumps(part.arguments))
+    elif isinstance(part, Mapping) and "name" in part and part.keys() <= {"name", "arguments"}:
+        arguments = part.get("arguments", {})
+        draft.add_call(None, part["name"], arguments if isinstance(arguments, str) else json.dumps(arguments))
+    else:
+        raise FerruleError(f"A script's entry is text, or a call with a name and arguments, not {part!r:.80}.")
