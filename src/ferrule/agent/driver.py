@@ -208,6 +208,7 @@ class Driver:
             limits=rules.limits,
             memo=self.memo,
             known_secrets=turn.redactor.secrets,
+            secret_keys=rules.toolbox.secret_keys,
         )
         try:
             async with aclosing(model.respond(request, self.runtime)) as events:

@@ -52,6 +52,7 @@ class Request:
     limits: Limits = field(default_factory=Limits)
     memo: Memo = field(default_factory=Memo)
     known_secrets: Collection[str] = ()  # The run's, wherever it met them.
+    secret_keys: Collection[str] = ()  # With those of denied tools, which a model may still name.
 
     @property
     def forces_call(self) -> bool:
@@ -59,7 +60,7 @@ class Request:
 
     def secrets(self, latest: Iterable[ToolCall] = ()) -> set[str]:
         """The secret arguments of this conversation's calls, which a log must not show."""
-        keys = {key for tool in self.tools for key in tool.secret_keys}
+        keys = {key for tool in self.tools for key in tool.secret_keys}.union(self.secret_keys)
         calls = [*latest, *(call for message in self.messages for call in message.tool_calls)]
         return {*self.known_secrets, *secrets_in([call.arguments for call in calls], keys)}
 
