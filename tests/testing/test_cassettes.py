@@ -101,7 +101,12 @@ def test_failures_replay_and_a_failed_recording_keeps_the_old_one(server, path):
 
 @pytest.mark.parametrize(
     ("text", "advice"),
-    [(None, "Record it first"), ("{\n<<<<<<<", "damaged at line 2"), ("[]", "damaged"), (json.dumps({"version": 9}), "newer")],
+    [
+        (None, "Record it first"),
+        ("{\n<<<<<<<", "damaged at line 2"),
+        ("[]", "damaged"),
+        (json.dumps({"version": 9}), "newer"),
+    ],
 )
 def test_a_bad_cassette_says_what_to_do(tmp_path, text, advice):
     if text:

@@ -50,7 +50,9 @@ def test_json_python_and_folders_load_too(load, tmp_path):
 
 
 def test_yaml_keeps_text_as_text(load):
-    (scenario,) = load("first_user_message: 42\ncontext: [NO, on, 007, 2026-12-25, 1:30, 1.5, True, ~, {<<: {a: 1}, b: 2}]")
+    (scenario,) = load(
+        "first_user_message: 42\ncontext: [NO, on, 007, 2026-12-25, 1:30, 1.5, True, ~, {<<: {a: 1}, b: 2}]"
+    )
     assert scenario.first_user_message == "42"
     assert scenario.context == ["NO", "on", "007", "2026-12-25", "1:30", 1.5, True, None, {"a": 1, "b": 2}]
 
@@ -59,8 +61,8 @@ def test_yaml_keeps_text_as_text(load):
     "rows",
     [
         'home_city,note\nTromsø,"cold, dark"\nRome,\n',
-        '\ufeffHome City;NOTE;\r\n\r\nTromsø;cold, dark;\r\n;;\r\nRome;;\r\n',
-        'sep=;\nnote;home_city\ncold, dark;Tromsø\n;Rome',
+        "\ufeffHome City;NOTE;\r\n\r\nTromsø;cold, dark;\r\n;;\r\nRome;;\r\n",
+        "sep=;\nnote;home_city\ncold, dark;Tromsø\n;Rome",
         'Cities to try,\n,\nhome_city, note\nTromsø , "cold, dark"\nhome_city, note\nRome,\n',
         "extra\thome_city\tnote\r1\tTromsø\tcold, dark\r2\tRome\t\r",
     ],
@@ -78,7 +80,9 @@ def test_json_lines_keep_their_types_and_values_are_not_filled_in_again(load):
     assert (scenario.first_user_message, scenario.context) == ("{{b}} [1]", [1])
 
 
-BOMB = "first_user_message: Hi\ncontext:\n  - &a0 [x, x]\n" + "".join(f"  - &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+BOMB = "first_user_message: Hi\ncontext:\n  - &a0 [x, x]\n" + "".join(
+    f"  - &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)
+)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +112,11 @@ BOMB = "first_user_message: Hi\ncontext:\n  - &a0 [x, x]\n" + "".join(f"  - &a{n
         (TEMPLATE + "rows.csv", "home_city,note,Note\na,b,c", r"line 1: Two columns"),
         (TEMPLATE + "rows.csv", "home_city,note\nTromsø,b".encode("cp1252"), r"rows.csv, line 2: .*UTF-8"),
         (TEMPLATE + "rows.csv", "home_city,note\n", r"no rows of data"),
-        (TEMPLATE + "rows.jsonl", '{"home_city": 1, "note": 2}\n{"note": 2}', r"rows.jsonl, line 2: There is no 'Home City'"),
+        (
+            TEMPLATE + "rows.jsonl",
+            '{"home_city": 1, "note": 2}\n{"note": 2}',
+            r"rows.jsonl, line 2: There is no 'Home City'",
+        ),
         ("first_user_message: '{{a}}'\ndata: rows.csv", "a,b\n,1", r"case.yaml, line 1: .*empty.*rows.csv, line 2"),
     ],
 )

@@ -57,7 +57,10 @@ async def shouting(city):
         (shouting, [{"result": "A"}]),
         (KeyError("x"), ["weather failed: KeyError: 'x'"]),
         ({"$sequence": [{"$raise": "Busy."}, 1]}, ["Busy.", {"result": 1}, {"result": 1}]),
-        ({"$cases": [{"when": {"city": "b"}, "then": 2}, {"then": {"$delay": 0, "$then": 3}}]}, [{"result": 3}, {"result": 2}]),
+        (
+            {"$cases": [{"when": {"city": "b"}, "then": 2}, {"then": {"$delay": 0, "$then": 3}}]},
+            [{"result": 3}, {"result": 2}],
+        ),
     ],
 )
 def test_a_mock_gives_its_output(output, results):
@@ -89,8 +92,16 @@ def test_mocks_replace_some_of_a_real_agents_tools_and_keep_its_rules(collection
     def book(day: date, context: Context) -> str:
         raise AssertionError
 
-    tools = [book, tool(lambda: "real", name="free"), tool(lambda: 1, name="slow", timeout=0.01), tool(lambda: 1, name="wipe")]
-    step = [{"name": "book", "arguments": {"day": "2026-01-02"}}, *({"name": name} for name in ("free", "slow", "wipe"))]
+    tools = [
+        book,
+        tool(lambda: "real", name="free"),
+        tool(lambda: 1, name="slow", timeout=0.01),
+        tool(lambda: 1, name="wipe"),
+    ]
+    step = [
+        {"name": "book", "arguments": {"day": "2026-01-02"}},
+        *({"name": name} for name in ("free", "slow", "wipe")),
+    ]
     real = Agent(ScriptedModel([step, "ok"]), collection(tools), policy=Policy(deny=["wipe"]))
     agent = with_mocks(real, {"book": lambda day: day.year, "slow": {"$delay": 0.5}, "wipe": "gone"})
     paused = agent.run("Go")
@@ -112,7 +123,9 @@ def test_a_scripted_model_gets_through_every_fault(drive):
 @pytest.mark.parametrize("api", APIS)
 def test_faults_are_injected_on_any_api(server, api):
     server.play(*[Calls("weather", {"city": "Oslo"})] * 2, "ok")
-    run = Agent(with_faults(server.model(api, retries=1), "rate_limit", "bad_json"), tools_from_json([WEATHER])).run("Go")
+    run = Agent(with_faults(server.model(api, retries=1), "rate_limit", "bad_json"), tools_from_json([WEATHER])).run(
+        "Go"
+    )
     assert [call.success for call in run.calls] == [False, True]
     with pytest.raises(FerruleError, match="429"):
         with_faults(server.model(api), "rate_limit").generate("Go")

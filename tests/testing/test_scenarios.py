@@ -29,7 +29,12 @@ def test_a_simulated_user_talks_until_it_has_nothing_more_to_say(server):
     server.play(Calls("look_up", {"id": 7}), "Found.", user[0], "No such order.", user[1])
     options = {"base_url": f"{server.url}/v1", "mode": "native"}
     outcome = scenario(model="openai:gpt-4.1", options=options, interlocutor_prompt="Be curious.", max_turns=5).run()
-    assert (outcome.status, outcome.scripted, outcome.total_turns, outcome.tools_used) == ("passed", False, 2, ["look_up"])
+    assert (outcome.status, outcome.scripted, outcome.total_turns, outcome.tools_used) == (
+        "passed",
+        False,
+        2,
+        ["look_up"],
+    )
     assert [(entry["role"], entry["turn"]) for entry in outcome.messages] == [
         *(("user", 1), ("assistant", 1), ("tool", 1), ("assistant", 1), ("user", 2), ("assistant", 2))
     ]
@@ -107,7 +112,12 @@ def test_what_cannot_be_told_is_an_error_never_a_pass(server, fields, cause):
 
 @pytest.mark.parametrize(
     ("approve", "checks", "status", "used"),
-    [(None, [], "failed", []), (None, [{"status": "paused"}], "passed", []), (True, [], "passed", ["pay"]), (False, [], "passed", [])],
+    [
+        (None, [], "failed", []),
+        (None, [{"status": "paused"}], "passed", []),
+        (True, [], "passed", ["pay"]),
+        (False, [], "passed", []),
+    ],
 )
 def test_a_run_must_end_as_done_unless_a_check_says_otherwise(approve, checks, status, used):
     agent = Agent(ScriptedModel([call("pay"), "ok"]), [tool(lambda: 1, name="pay", approval=True)])
@@ -131,7 +141,9 @@ def test_a_stored_chat_becomes_a_scenario_that_passes(tmp_path):
         return {"sky": {"Oslo": "snow", "Rome": "sun"}[city]}
 
     both = [call("Weather", city="Oslo", password="hunter22"), call("weather", city="Rome"), call("nope")]
-    agent = Agent(ScriptedModel([both, "Snow; sun.", call("weather", city="NO"), "Unknown."]), [weather], store=tmp_path / "db")
+    agent = Agent(
+        ScriptedModel([both, "Snow; sun.", call("weather", city="NO"), "Unknown."]), [weather], store=tmp_path / "db"
+    )
     chat = agent.chat()
     chat.ask("Oslo and Rome?")
     chat.ask("yes")

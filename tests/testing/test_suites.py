@@ -42,7 +42,9 @@ def test_the_example_suite_is_recorded_on_a_real_model_and_replayed_without_it(f
         stopped.bind(("127.0.0.1", 0))
         replayed = ferrule(*command, "--base-url", f"http://127.0.0.1:{stopped.getsockname()[1]}", "--replay", "tapes")
     assert (live.returncode, replayed.returncode) == (0, 0), live.stdout + replayed.stdout
-    first, second = ([cell["outcomes"][0]["messages"] for cell in json.loads(done.stdout)["results"]] for done in (live, replayed))
+    first, second = (
+        [cell["outcomes"][0]["messages"] for cell in json.loads(done.stdout)["results"]] for done in (live, replayed)
+    )
     assert first == second
 
 
@@ -50,7 +52,10 @@ def test_the_command_reports_rates_changes_and_files(server, ferrule, at_server,
     (tmp_path / "hi.yaml").write_text("name: <b>hi</b>\nfirst_user_message: Hi\nchecks: [{contains: hello}]")
     server.play(*["Hello"] * 4)
     baseline = ferrule("test", "hi.yaml", *at_server, "-m", "compatible:other", "--repeats", 2, "--json")
-    assert (baseline.returncode, list(json.loads(baseline.stdout)["models"])) == (0, ["compatible:scripted", "compatible:other"])
+    assert (baseline.returncode, list(json.loads(baseline.stdout)["models"])) == (
+        0,
+        ["compatible:scripted", "compatible:other"],
+    )
     (tmp_path / "before.json").write_text(baseline.stdout)
 
     server.play("Hello", "Hello", "<script>alert(1)</script>\x1b[2J", failure(400, "no"))

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ferrule.testing.suite import Attempt
 
 
-def test(
+def run_scenarios(
     paths: Annotated[list[Path], Argument(help="Scenario files (YAML, JSON or Python), or folders of them.")],
     models: Annotated[list[str] | None, Option("--model", "-m", help="Run on this model instead. Repeatable.")] = None,
     base_url: options.BaseUrl = None,
@@ -30,7 +30,9 @@ def test(
     offline: Annotated[bool, Option("--offline", help="Turn use_real_llm off everywhere.")] = False,
     faults: Annotated[bool, Option("--faults", help="Make the model misbehave in every way once.")] = False,
     record: Annotated[Path | None, Option(metavar="FOLDER", help="Record cassettes here.")] = None,
-    replay: Annotated[Path | None, Option(metavar="FOLDER", help="Replay cassettes from here, with no network.")] = None,
+    replay: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Replay cassettes from here, with no network.")
+    ] = None,
     baseline: Annotated[Path | None, Option(help="Compare with this earlier --json output.")] = None,
     junit: Annotated[Path | None, Option(help="Write JUnit XML here.")] = None,
     html: Annotated[Path | None, Option(help="Write a report here.")] = None,
@@ -63,7 +65,7 @@ def test(
             if path:
                 _write(path, render(summary))
                 note(f"Wrote {path}")
-        print(json.dumps(summary, indent=2), file=stdout) if as_json else _show(summary, stdout)
+        print(json.dumps(summary, indent=2) if as_json else printable(_as_text(summary)), file=stdout)
         raise Exit(0 if summary["passed"] else 1)
 
 
@@ -91,7 +93,7 @@ def _write(path: Path, text: str | None) -> None:
         raise FerruleError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 
 
-def _show(summary: dict[str, Any], stdout: TextIO) -> None:
+def _as_text(summary: dict[str, Any]) -> str:
     lines = []
     for cell in summary["results"]:
         verdict = "ERROR" if cell["errors"] else "ok" if cell["passes"] == cell["runs"] else "FAIL"
@@ -102,7 +104,8 @@ def _show(summary: dict[str, Any], stdout: TextIO) -> None:
     lines.append("")
     for model, rates in summary["models"].items():
         (low, high), usage, (k, chance) = rates["interval"], rates["usage"], [*rates["pass_k"].items()][-1]
-        parts = [f"{rates['passes']} of {rates['runs']} passed, {rates['pass_rate']:.0%} (95% interval {low:.0%} to {high:.0%})"]
+        interval = f"95% interval {low:.0%} to {high:.0%}"
+        parts = [f"{rates['passes']} of {rates['runs']} passed, {rates['pass_rate']:.0%} ({interval})"]
         parts += [f"pass^{k} {chance:.0%}"] if k != "1" else []
         parts.append("no real model took part" if model == "scripted" else f"{usage['total_tokens']:,} tokens")
         parts += [] if usage["cost"] is None else [f"${usage['cost']:.4f}"]
@@ -110,4 +113,4 @@ def _show(summary: dict[str, Any], stdout: TextIO) -> None:
     if changes := [cell["change"] for cell in summary["results"] if "change" in cell]:
         tally = (f"{changes.count(change)} {change}" for change in ("worse", "better", "same", "new"))
         lines.append(f"Against the baseline: {', '.join(tally)}")
-    print(printable("\n".join(lines)), file=stdout)
+    return "\n".join(lines)

@@ -16,7 +16,7 @@ from typing import Any, Self
 from ferrule.errors import FerruleError, ProviderError
 from ferrule.events import Delta
 from ferrule.messages import Reply
-from ferrule.models.backend import Backend, Capabilities, Replying, Request, Wrapper
+from ferrule.models.backend import Capabilities, Replying, Request, Wrapper
 from ferrule.models.interception import intercepting
 from ferrule.models.model import Model
 from ferrule.models.providers import PROVIDERS
@@ -67,7 +67,9 @@ def cassette_name(*parts: object) -> str:
 class _Tape:
     def __init__(self, stored: list[Json] | None = None, models: Json | None = None, name: str = "") -> None:
         self.exchanges, self.models, self.name = stored or [], models or {}, name
-        self.redactor = Redactor(secrets=(os.getenv(key, "") for row in PROVIDERS.values() for key in row.key_variables))
+        self.redactor = Redactor(
+            secrets=(os.getenv(key, "") for row in PROVIDERS.values() for key in row.key_variables)
+        )
         self.mismatch: str | None = None
         self._lock = threading.Lock()
 
@@ -93,7 +95,9 @@ class _Tape:
     def _difference(self, request: Json) -> str:
         if not self.exchanges:
             return f"The cassette {self.name} has no more replies. If the run is meant to be longer, record it again."
-        nearest = min(self.exchanges, key=lambda found: abs(len(found["request"]["messages"]) - len(request["messages"])))
+        nearest = min(
+            self.exchanges, key=lambda found: abs(len(found["request"]["messages"]) - len(request["messages"]))
+        )
         recorded, asked = (
             json.dumps(side, indent=1, ensure_ascii=False).replace("\\n", "\\n\n").splitlines()
             for side in (nearest["request"], self.masked(request))
@@ -160,7 +164,9 @@ def _save(tape: _Tape, path: Path) -> None:
     for exchange in tape.masked(tape.exchanges):  # Only now are all the secrets known.
         stored.append(exchange | {"request": exchanges.abridged(exchange["request"], previous)})
         previous = exchange["request"]
-    text = json.dumps({"version": FORMAT_VERSION, "models": tape.models, "exchanges": stored}, indent=1, ensure_ascii=False)
+    text = json.dumps(
+        {"version": FORMAT_VERSION, "models": tape.models, "exchanges": stored}, indent=1, ensure_ascii=False
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{path.name}.partial")
@@ -179,7 +185,9 @@ def _load(path: Path) -> _Tape:
         for exchange in stored["exchanges"]:
             previous = exchange["request"] = exchanges.unabridged(exchange["request"], previous)
             failed = "error" in exchange
-            exchange["outcome"] = exchanges.loaded_error(exchange["error"]) if failed else exchanges.loaded_reply(exchange["reply"])
+            exchange["outcome"] = (
+                exchanges.loaded_error(exchange["error"]) if failed else exchanges.loaded_reply(exchange["reply"])
+            )
         return _Tape(stored["exchanges"], dict(stored["models"]), str(path))
     except OSError as error:
         raise CassetteError(f"Cannot read the cassette {path}: {error.strerror}. Record it first.") from None

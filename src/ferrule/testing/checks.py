@@ -48,7 +48,9 @@ def read_checks(written: Any) -> list[Check]:
         return [written]
     fields = keyed(written, [*KINDS, "with"], "a check")
     arguments = fields.pop("with", None)
-    if not fields or (arguments is not None and not (isinstance(arguments, Mapping) and fields.keys() & {"called", "not_called"})):
+    if not fields or (
+        arguments is not None and not (isinstance(arguments, Mapping) and fields.keys() & {"called", "not_called"})
+    ):
         raise FerruleError("Write a check as, for example, {called: refund, with: {amount: 5}}.")
     checks = []
     for kind, value in fields.items():
@@ -119,7 +121,9 @@ def _signature(name: str, arguments: Mapping[str, Any] | None) -> str:
 
 def _side_by_side(expected: list[str], outcome: Outcome) -> str:
     ran = {call.id for call in outcome.ran}
-    actual = [_signature(call.name, call.arguments) + ("" if call.id in ran else "  (did not run)") for call in outcome.calls]
+    actual = [
+        _signature(call.name, call.arguments) + ("" if call.id in ran else "  (did not run)") for call in outcome.calls
+    ]
     width = min(max(map(len, [*expected, "expected"])), _WIDEST_COLUMN)
     rows = zip_longest(["expected", *expected], ["actual", *(actual or ["(no calls)"])], fillvalue="")
     return "\n".join(f"{left:<{width}} | {right[:_LONGEST_QUOTE]}".rstrip() for left, right in rows)

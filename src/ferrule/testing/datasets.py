@@ -46,7 +46,9 @@ def _table(path: Path, text: str, variables: Collection[str]) -> Iterator[Row]:
     wanted = set(map(folded, variables))
     found = [header for separator in _SEPARATORS if (header := _header(text, separator, wanted))]
     if not found:
-        words = [cell.strip() for separator in _SEPARATORS for cell in text.lstrip().partition("\n")[0].split(separator)]
+        words = [
+            cell.strip() for separator in _SEPARATORS for cell in text.lstrip().partition("\n")[0].split(separator)
+        ]
         missing = next((name for name in variables if folded(name) not in map(folded, words)), "")
         raise fault_at(path, 1, f"No header row names all of: {', '.join(variables)}.{suggestion(missing, words)}")
     _, separator, names = min(found, key=lambda header: (header[0], -len(header[2])))

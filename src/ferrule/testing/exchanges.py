@@ -24,7 +24,9 @@ _DELTAS: dict[str, Any] = {"text": TextDelta, "reasoning": ReasoningDelta, "argu
 
 def stored_request(model: Model, request: Request) -> Json:
     """What decides a reply. Whether it streams, and the server's address, do not."""
-    tools = [{"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in request.tools]
+    tools = [
+        {"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in request.tools
+    ]
     fields = {
         "model": model.spec,
         "settings": _given({name: getattr(model._settings, name) for name in _SETTINGS}),
@@ -73,7 +75,9 @@ def stored_stream(deltas: list[Delta]) -> str:
 
 def loaded_stream(stored: str, reply: Reply) -> list[Delta]:
     wholes = {"reasoning": reply.reasoning, "text": reply.text}
-    wholes |= {f"arguments{at}": json.dumps(call.arguments, ensure_ascii=False) for at, call in enumerate(reply.tool_calls)}
+    wholes |= {
+        f"arguments{at}": json.dumps(call.arguments, ensure_ascii=False) for at, call in enumerate(reply.tool_calls)
+    }
     shown = dict.fromkeys(wholes, 0)
     pieces = [(key, int(length)) for key, _, length in (piece.partition(":") for piece in stored.split())]
     deltas: list[Delta] = []
@@ -104,7 +108,7 @@ def loaded_error(stored: Json) -> errors.ProviderError:
 
 def same(recorded: Any, actual: Any) -> bool:
     """Anything may stand where a secret was masked."""
-    if recorded == actual or recorded == MASK:
+    if recorded in (actual, MASK):
         return True
     if isinstance(recorded, str) and isinstance(actual, str) and MASK in recorded:
         first, *middle, final = recorded.split(MASK)

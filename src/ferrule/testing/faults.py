@@ -62,4 +62,6 @@ def _spoilt(reply: Reply, kind: str, request: Request) -> Reply:
     draft.finish = "interrupted" if kind == "cut_stream" else "tool_calls"
     read = draft.reply(request.limits, model="")
     metadata = reply.api_metadata | {"fault": kind}
-    return replace(reply, tool_calls=read.tool_calls, finish_reason=read.finish_reason, api_metadata=metadata, native=None)
+    return replace(
+        reply, tool_calls=read.tool_calls, finish_reason=read.finish_reason, api_metadata=metadata, native=None
+    )

@@ -40,11 +40,18 @@ def scenario_fields(chat: Any, functions: Iterable[Callable[..., Any]]) -> dict[
     script = []
     for message in (message for message in messages if message.role == "assistant"):
         # A result has its tool's real name, where the call may have had a slip in it.
-        own = [ToolCall(c.id, ran[c.id].tool_name or c.name, masked(c.arguments)) for c in message.tool_calls if c.id in ran]
+        own = [
+            ToolCall(c.id, ran[c.id].tool_name or c.name, masked(c.arguments))
+            for c in message.tool_calls
+            if c.id in ran
+        ]
         if own or (message.content.strip() and not message.tool_calls):
             script.append([{"name": call.name, "arguments": call.arguments} for call in own] or masked(message.content))
         calls += own
-    by_name = {name: [call for call in calls if call.name == name] for name in dict.fromkeys([*(c.name for c in calls), *tools])}
+    by_name = {
+        name: [call for call in calls if call.name == name]
+        for name in dict.fromkeys([*(c.name for c in calls), *tools])
+    }
     expected = [{"called": call.name, "with": {k: v for k, v in call.arguments.items() if v != MASK}} for call in calls]
     return {
         "system_prompt": masked("\n\n".join(m.content for m in messages if m.role == "system")) or None,
@@ -52,7 +59,9 @@ def scenario_fields(chat: Any, functions: Iterable[Callable[..., Any]]) -> dict[
         "user_turns": asked[1:],
         "functions": [_declaration(name, tools.get(name), seen) for name, seen in by_name.items()],
         "mock_function_outputs": {
-            name: _mock([(call, masked(_output(ran[call.id]))) for call in seen]) for name, seen in by_name.items() if seen
+            name: _mock([(call, masked(_output(ran[call.id]))) for call in seen])
+            for name, seen in by_name.items()
+            if seen
         },
         "script": script,
         "checks": expected + ([{"order": [call.name for call in calls]}] if len(calls) > 1 else []),
@@ -90,13 +99,17 @@ def write_scenario(scenario: Scenario, path: Path) -> None:
     import yaml
 
     fields = {name: value for name, value in scenario if value != type(scenario).model_fields[name].default}
-    fields["checks"] = [{check.kind: check.value} | ({"with": check.arguments} if check.arguments else {}) for check in scenario.checks]
+    fields["checks"] = [
+        {check.kind: check.value} | ({"with": check.arguments} if check.arguments else {}) for check in scenario.checks
+    ]
     fields["options"] = {key: value for key, value in scenario.options.items() if key != "api_key"}
     try:
         plain = json.loads(json.dumps({name: value for name, value in fields.items() if value not in ([], {})}))
         with path.open("x", encoding="utf-8") as file:
             yaml.safe_dump(plain, file, sort_keys=False, allow_unicode=True, width=120)
     except TypeError:
-        raise FerruleError("A scenario that holds Python objects, such as an agent or functions, cannot be saved.") from None
+        raise FerruleError(
+            "A scenario that holds Python objects, such as an agent or functions, cannot be saved."
+        ) from None
     except OSError as error:
         raise FerruleError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None

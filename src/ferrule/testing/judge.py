@@ -25,7 +25,11 @@ def judge(rubric: str, outcome: Outcome, model: Model) -> str | None:
     """What is wrong, or None. A judge that gives no verdict raises, so that it is never taken for a pass."""
     transcript = [
         {"role": entry["role"], "content": entry["content"]}
-        | ({"calls": [[call["name"], call["arguments"]] for call in entry["tool_calls"]]} if entry["tool_calls"] else {})
+        | (
+            {"calls": [[call["name"], call["arguments"]] for call in entry["tool_calls"]]}
+            if entry["tool_calls"]
+            else {}
+        )
         for entry in outcome.messages
     ]
     question = f"Conversation:\n{json.dumps(transcript, ensure_ascii=False)}\n\nRubric:\n{rubric}"

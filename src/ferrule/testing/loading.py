@@ -28,11 +28,18 @@ def load_scenarios(path: str | os.PathLike[str]) -> list[Scenario]:
     """From a YAML, JSON or Python file, or from the scenario files under a folder."""
     path = Path(path)
     if path.is_dir():
-        return [scenario for file in sorted(path.rglob("*")) if _is_scenario_file(file, path) for scenario in load_scenarios(file)]
+        return [
+            scenario
+            for file in sorted(path.rglob("*"))
+            if _is_scenario_file(file, path)
+            for scenario in load_scenarios(file)
+        ]
     if path.suffix.lower() == ".py":
         return _from_python(path)
     document = read_document(path)
-    shared = _fields(document, {"scenarios": document.value} if isinstance(document.value, list) else document.value, ())
+    shared = _fields(
+        document, {"scenarios": document.value} if isinstance(document.value, list) else document.value, ()
+    )
     if "scenarios" not in shared:
         return list(_expanded(document, shared, (), path.name.partition(".")[0]))
     place, entries = shared.pop("scenarios")
@@ -52,7 +59,9 @@ def _is_scenario_file(file: Path, folder: Path) -> bool:
     if file.suffix == ".py":
         return "scenario" in file.stem and not file.stem.startswith("test_")
     # Any YAML file counts, so that one with a mistake is reported and not passed over. JSON is also reports and tools.
-    return file.suffix.lower() in (".yaml", ".yml") or (file.suffix.lower() == ".json" and '"firstusermessage"' in folded(read_text(file)))
+    return file.suffix.lower() in (".yaml", ".yml") or (
+        file.suffix.lower() == ".json" and '"firstusermessage"' in folded(read_text(file))
+    )
 
 
 def _from_python(path: Path) -> list[Scenario]:
@@ -60,7 +69,9 @@ def _from_python(path: Path) -> list[Scenario]:
     for name, value in vars(import_file(path)).items():
         for at, member in enumerate(value if isinstance(value, list | tuple) else [value], 1):
             if isinstance(member, Scenario):
-                unnamed = {} if "name" in member.model_fields_set else {"name": name if member is value else f"{name} {at}"}
+                unnamed = (
+                    {} if "name" in member.model_fields_set else {"name": name if member is value else f"{name} {at}"}
+                )
                 found.setdefault(id(member), member.model_copy(update=unnamed))
     if not found:
         raise FerruleError(f"{path} has no scenarios. Assign a Scenario, or a list of them, to a name in it.")

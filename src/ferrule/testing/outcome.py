@@ -48,7 +48,9 @@ class Outcome:
     @property
     def ran(self) -> list[CallRecord]:
         """The calls that reached their tool."""
-        return [call for call in self.calls if call.state == "finished" and not (call.error or "").startswith("Nothing ran")]
+        return [
+            call for call in self.calls if call.state == "finished" and not (call.error or "").startswith("Nothing ran")
+        ]
 
     @property
     def tools_used(self) -> list[str]:
@@ -63,7 +65,10 @@ class Outcome:
     def to_dict(self) -> dict[str, Any]:
         plain = ("scenario", "model", "scripted", "status", "error", "run_status", "total_turns", "steps")
         return {
-            **{name: getattr(self, name) for name in (*plain, "explanation", "response_time_ms", "tools_used", "messages", "timeline")},
+            **{
+                name: getattr(self, name)
+                for name in (*plain, "explanation", "response_time_ms", "tools_used", "messages", "timeline")
+            },
             **{name: counts(getattr(self, name)) for name in ("usage", "interlocutor_usage", "judge_usage")},
             "checks": [{"check": each.check, "status": each.status, "detail": each.detail} for each in self.verdicts],
         }

@@ -36,7 +36,12 @@ def summarise(outcomes: Sequence[Outcome], baseline: Baseline | None = None) -> 
         model: _rates([runs for (_, other), runs in grouped.items() if other == model])
         for model in dict.fromkeys(model for _, model in grouped)
     }
-    return {"version": FORMAT_VERSION, "passed": all(run.passed for run in outcomes), "models": models, "results": cells}
+    return {
+        "version": FORMAT_VERSION,
+        "passed": all(run.passed for run in outcomes),
+        "models": models,
+        "results": cells,
+    }
 
 
 def _rates(scenarios: list[list[Outcome]]) -> Json:

@@ -73,7 +73,9 @@ class Scenario(BaseModel):
             super().__init__(**given)
         except ValidationError as error:
             first = error.errors()[0]
-            complaint = "is missing or empty" if first["loc"] == ("first_user_message",) else f"is wrong: {first['msg']}"
+            complaint = (
+                "is missing or empty" if first["loc"] == ("first_user_message",) else f"is wrong: {first['msg']}"
+            )
             raise ScenarioError(f"The scenario's {first['loc'][0]} {complaint}.", first["loc"][0]) from None
         self._require_sense()
 

@@ -12,6 +12,7 @@ from ferrule.messages import Message, ToolCall
 from ferrule.models.backend import Capabilities, Replying, Request, Settings
 from ferrule.models.draft import Draft
 from ferrule.models.model import Model
+from ferrule.models.structured import Structured
 from ferrule.runtime import Runtime
 
 Script = Iterable[Any] | Callable[[Sequence[Message]], Any]
@@ -29,7 +30,8 @@ class ScriptedModel(Model):
             raise FerruleError("A script is a list with one entry for each reply.")
         self.name, self.spec, self.api = "scripted", "scripted", ""
         self.requests: list[list[Message]] = []
-        self._source = self._backend = _Playing(script, self.requests)
+        self._source = _Playing(script, self.requests)
+        self._backend = Structured(self._source)
         self._settings, self._api_key, self.binding = Settings(), None, Request(())
 
 

@@ -14,7 +14,6 @@ from ferrule.testing.outcome import Outcome, counts
 from ferrule.tools.results import as_data
 from ferrule.tools.tool import Tool
 
-
 _OWN_KEYS = {"role", "content", "turn", "usage", "tool_calls", "id", "name", "arguments"}
 
 
@@ -89,6 +88,8 @@ class Transcript:
             "content": message.content,
             "turn": self.outcome.total_turns,
             "usage": counts(reply.usage) if reply and reply.usage.charges else None,
-            "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls],
+            "tool_calls": [
+                {"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls
+            ],
             "api_metadata": as_data(message.metadata.get("api_metadata", {})),
         } | ({"tool_call_id": message.tool_call_id, "is_error": message.is_error} if message.role == "tool" else {})
