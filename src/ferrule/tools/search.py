@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from operator import mul
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -29,7 +30,7 @@ _STOP_WORD = re.compile(
     "a|an|and|are|as|at|be|by|can|could|do|does|for|from|have|help|how|i|if|in|is|it|like|m|me|my|need|of|on|or|please"
     "|s|that|the|this|to|want|was|we|what|when|which|who|will|with|would|you|your"
 )
-_MOST_QUERY_WORDS = 200
+_MOST_QUERY_TERMS = 400
 _FUSION_DEPTH, _FUSION_DAMPING = 100, 10
 
 
@@ -83,12 +84,13 @@ class ToolIndex:
         return [self.tools[number] for number in sorted(scores, key=scores.__getitem__, reverse=True)]
 
     def _by_words(self, query: str) -> list[int]:
-        terms = list(dict.fromkeys(words(query)))[:_MOST_QUERY_WORDS]
+        said = words(query)
+        terms = list(dict.fromkeys([*said, *map(" ".join, pairwise(said))]))[:_MOST_QUERY_TERMS]
         if not terms:
             return []
         ranked = "SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, 4, 2, 1), rowid LIMIT ?"
         with self._lock:
-            rows = self._database.execute(ranked, (" OR ".join(f'"{word}"' for word in terms), _FUSION_DEPTH))
+            rows = self._database.execute(ranked, (" OR ".join(f'"{term}"' for term in terms), _FUSION_DEPTH))
             return [number for (number,) in rows]
 
     def _by_meaning(self, query: str) -> list[int]:
