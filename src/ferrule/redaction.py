@@ -12,6 +12,7 @@ from typing import Any
 MASK = "[redacted]"
 
 _SHORTEST_SECRET = 4  # Masking anything shorter would blot out ordinary text.
+_NEVER_ESCAPED = re.compile(r"[\w.+/=-]*", re.A)
 _SECRET_NAME = (
     r"pass(?:word|wd|phrase)|secret|credentials?|authorization|cookie"
     r"|(?:api|access|private|secret)[_-]?key|(?<!page_)(?<!page)token"
@@ -48,16 +49,15 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 def _without(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            # A request holds arguments as JSON inside JSON.
-            for spelling in (
-                _escaped(_escaped(secret)),
-                _escaped(secret),
-                json.dumps(secret)[1:-1],
-                repr(secret)[1:-1],
-                secret,
-            ):
+            for spelling in [secret] if _NEVER_ESCAPED.fullmatch(secret) else _spellings(secret):
                 text = text.replace(spelling, MASK)
     return text
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """A request holds arguments as JSON inside JSON, and an error may hold a `repr` of them."""
+    written = _escaped(secret), json.dumps(secret)[1:-1], repr(secret)[1:-1], repr(f'{secret}"')[1:-2]
+    return *map(_escaped, written), *written, secret
 
 
 def _escaped(text: str) -> str:
@@ -108,9 +108,10 @@ class Redactor:
         self.secrets.update(secrets_in(value, keys))
 
     def learn_from_json(self, text: str, keys: Collection[str]) -> None:
+        """Only the first, which a summary shows: each one that is kept slows all later masking."""
         if text.startswith(("{", "[")) and (keys or _SUSPECT.search(text.lower())):
             with suppress(ValueError, RecursionError):
-                self.learn(json.loads(text), keys)
+                self.secrets.update(islice(secrets_in(json.loads(text), keys), _MOST_MEMBERS))
 
     def text(self, text: str) -> str:
         text = redact(text, self.secrets)

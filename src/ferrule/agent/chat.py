@@ -82,10 +82,10 @@ class Chat:
 
     def resume(self, decisions: Decisions | None = None) -> Run:
         """Go on from a pause or, with no decisions, from where a dead process left off."""
-        return cast(Run, finish(last(self._begin({} if decisions is None else decisions, BLOCKING))))
+        return finish(self._resume(decisions, BLOCKING))
 
     async def aresume(self, decisions: Decisions | None = None) -> Run:
-        return cast(Run, await last(self._begin({} if decisions is None else decisions, ASYNCIO)))
+        return await self._resume(decisions, ASYNCIO)
 
     def steer(self, prompt: Prompt) -> None:
         """Add a message from the user at the next gap between steps, or else before the next question."""
@@ -95,6 +95,14 @@ class Chat:
         """End the current run, which returns with the status `cancelled`."""
         if self._driver:
             self._driver.cancel()
+
+    async def _resume(self, decisions: Decisions | None, runtime: Runtime) -> Run:
+        # Whoever recovers a chat cannot know whether its process died just before the end or just after.
+        if decisions is None and not (self._driver and self._driver.is_working):
+            latest = await runtime.offload(lambda: self.run)
+            if latest and latest.status != "paused":
+                return latest
+        return cast(Run, await last(self._begin({} if decisions is None else decisions, runtime)))
 
     def _begin(
         self,

@@ -6,10 +6,12 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import takewhile
 
 from ferrule.agent.turn import Turn
-from ferrule.errors import ContextTooLongError
+from ferrule.errors import ContextTooLongError, ProviderError
 from ferrule.messages import Message, Reply
 from ferrule.models.backend import Memo, Replying, Request
 from ferrule.models.fallback import Fallback
@@ -21,6 +23,7 @@ from ferrule.tools.results import shorten
 log = logging.getLogger("ferrule.agent")
 
 _NEARLY_FULL, _ROOMY = 0.8, 0.5  # Of the window. The gap keeps the prefix stable for many steps.
+_MOST_PREAMBLE = 0.25
 _OLD_RESULT_CHARS, _LONGEST_SUMMARY, _SHORTEST_PIECE = 400, 8000, 500
 _SUMMARISE = (
     "Summarise this conversation for the assistant that will continue it. Keep the user's goals and wishes, decisions, "
@@ -34,12 +37,15 @@ class Compacting:
     inner: Fallback
     turn: Turn
     spend: Callable[[Request, Reply], None]
+    _sizes: Memo = field(default_factory=Memo)
 
     async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        window = await self.inner.models[0].context_window(runtime)
-        view = self._view(request, window)
-        if window and estimate_tokens(view) > window * _NEARLY_FULL:
-            await self._compact(request, window, window * _ROOMY, runtime)
+        window = await self._window(runtime)
+        if window and (size := self._size(request, window)) > window * (_NEARLY_FULL - _MOST_PREAMBLE):
+            # Of many tools only some are sent, and no compaction would make room for them anyway.
+            preamble = min(estimate_tokens(Request((), request.instructions, request.tools)), window * _MOST_PREAMBLE)
+            if size + preamble > window * _NEARLY_FULL:
+                await self._compact(request, window, window * _ROOMY - preamble, runtime)
         while True:
             view = self._view(request, window)
             try:
@@ -48,12 +54,23 @@ class Compacting:
                         yield event
                 return
             except ContextTooLongError:
-                if not await self._compact(request, window, estimate_tokens(view) * _ROOMY, runtime):
+                if not await self._compact(request, window, self._size(request, window) * _ROOMY, runtime):
                     raise
+
+    async def _window(self, runtime: Runtime) -> int | None:
+        try:
+            return await self.inner.models[0].context_window(runtime)
+        except ProviderError:
+            if len(self.inner.models) == 1:
+                raise
+            return None  # The request itself will fall back.
+
+    def _size(self, request: Request, window: int | None) -> int:
+        return estimate_tokens(Request(self._view(request, window).messages, memo=self._sizes))
 
     def _view(self, request: Request, window: int | None) -> Request:
         state = self.turn.compaction
-        if not (window or state.shortened):
+        if not (window or state.shortened or state.result_chars):
             return request
         history = request.messages
         shown, added = request.memo.resume(Compacting, (state, window), history, lambda: _opening(history, state))
@@ -67,10 +84,7 @@ class Compacting:
     async def _compact(self, request: Request, window: int | None, room: float, runtime: Runtime) -> bool:
         """Gives up the least that makes the request fit `room` tokens. False if there is nothing left to give up."""
         turn, history = self.turn, request.messages
-
-        def size() -> int:
-            return estimate_tokens(self._view(request, window))
-
+        size = partial(self._size, request, window)
         before = size()
         # A cut falls only before a message that is not a result, so no call is parted from its own.
         cuts = [at for at, message in enumerate(history) if message.role != "tool" and at > turn.compaction.summarised]
@@ -82,10 +96,9 @@ class Compacting:
                 old = history[turn.compaction.summarised : cut]
                 summary = await self._summary(old, request, int(room), runtime)
                 turn.compaction = replace(turn.compaction, summarised=cut, summary=summary)
-        if size() >= before * 0.9 and history[-1].role == "tool":  # The newest results are the bulk.
-            newest = max(len(message.content) for message in self._view(request, window).messages[-1:])
-            halved = min(turn.compaction.result_chars or newest, max(newest, _OLD_RESULT_CHARS)) // 2
-            turn.compaction = replace(turn.compaction, shortened=max(turn.compaction.shortened, 1))
+        if size() >= before * 0.9 and size() > room and history[-1].role == "tool":  # The newest results are the bulk.
+            shown = reversed(self._view(request, window).messages)
+            halved = max(len(result.content) for result in takewhile(lambda last: last.role == "tool", shown)) // 2
             turn.compaction = replace(turn.compaction, result_chars=max(halved, _OLD_RESULT_CHARS))
         log.info("Compacted the conversation from about %d tokens to %d.", before, size())
         return size() < before
@@ -107,7 +120,7 @@ class Compacting:
         while text:
             earlier = f"Summary of what came before: {summary}\n\n" if summary else ""
             asked = [Message("user", f"{earlier}{text[:piece]}\n\nNow write the summary.")]
-            question = Request(asked, _SUMMARISE, deadline=request.deadline, limits=request.limits, memo=Memo())
+            question = Request(asked, _SUMMARISE, deadline=request.deadline, known_secrets=request.secrets())
             try:
                 reply = await last(self.inner.respond(question, runtime))
             except ContextTooLongError:

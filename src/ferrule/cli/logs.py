@@ -16,6 +16,7 @@ class _Printable(logging.Formatter):
 
 def set_up_logging(verbose: bool, file: Path | None) -> None:
     warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+    warnings.filterwarnings("default", "The tool .* is deprecated")
     handlers: list[logging.Handler] = [logging.StreamHandler()] if verbose else []
     if file:
         try:

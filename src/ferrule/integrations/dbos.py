@@ -37,6 +37,7 @@ class Queue:
 
     def __init__(self, agent: Agent) -> None:
         self._name, self._store = agent.name, _store_of(agent)
+        DBOS.migrate(_address(self._store), schema=_SCHEMA)  # Runs may be queued before any worker has started.
         self._client = DBOSClient(
             system_database_url=_address(self._store), dbos_system_schema=_SCHEMA, application_name=_APPLICATION
         )
@@ -68,12 +69,7 @@ class Queue:
         job = {"agent": self._name, "id": id, "chat": chat or id, "owner": owner, "context": context}
         options: EnqueueOptions = {"queue_name": _queue(self._name), "workflow_name": _WORKFLOW, "workflow_id": id}
         options |= {"app_version": _VERSION, "queue_partition_key": chat or id}
-        try:
-            self._client.enqueue(options, encode({"version": FORMAT_VERSION, "prompt": user_message(prompt), **job}))
-        except Exception as error:
-            if "UndefinedTable" not in repr(error) and "does not exist" not in str(error):
-                raise
-            raise FerruleError("This database has no queue yet. Start `ferrule worker` on it once.") from None
+        self._client.enqueue(options, encode({"version": FORMAT_VERSION, "prompt": user_message(prompt), **job}))
         return id
 
     def wait(self, id: str, timeout: float = 600) -> RunSummary:

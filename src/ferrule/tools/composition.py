@@ -8,6 +8,7 @@ from typing import Any
 from ferrule.errors import FerruleError, ToolError
 from ferrule.tools import names
 from ferrule.tools.execution import Scope, call_from_tool
+from ferrule.tools.offer import call_with_context
 from ferrule.tools.results import as_data
 from ferrule.tools.shapes import InvalidError, Shape
 from ferrule.tools.tool import Tool, as_tool
@@ -57,6 +58,7 @@ def chain(*steps: Callable[..., Any], name: str | None = None, description: str 
     parts = tuple(map(as_tool, steps))
     if idle := next((part for part in parts if part.function is None), None):
         raise FerruleError(f"{idle.name} has no function, so it cannot be in a chain.")
+    conditions = [part.when for part in parts if part.when]
     said = description or " Then: ".join(filter(None, (part.signature.description for part in parts)))
     return Tool(
         name=name or "_then_".join(part.name for part in parts),
@@ -67,6 +69,7 @@ def chain(*steps: Callable[..., Any], name: str | None = None, description: str 
         idempotent=all(part.is_repeatable for part in parts),
         sequential=any(part.sequential for part in parts),
         approval=any(part.approval for part in parts),
+        when=(lambda context: all(call_with_context(when, context) for when in conditions)) if conditions else None,
         aliases=parts[0].aliases,
         secrets=tuple(key for part in parts for key in part.secret_keys),
         parts=parts,

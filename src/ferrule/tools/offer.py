@@ -84,10 +84,14 @@ def _toolbox(tools: list[Tool[..., Any]], policies: Sequence[Policy]) -> Toolbox
     return Toolbox(searchable_if_many(Toolbox(tools)).tools, denied)
 
 
+def call_with_context(function: Callable[[Any], Any], context: Any) -> Any:
+    return function(Context(context) if takes_context(function) else context)
+
+
 async def from_context(function: Callable[[Any], Any], role: str, context: Any, runtime: Runtime) -> Any:
     """Call one of the caller's functions of a run's context."""
     try:
-        value = function(Context(context) if takes_context(function) else context)
+        value = call_with_context(function, context)
         return await runtime.resolve(value) if inspect.isawaitable(value) else value
     except FerruleError:
         raise

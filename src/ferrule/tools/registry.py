@@ -6,6 +6,7 @@ import inspect
 import os
 import re
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -100,6 +101,10 @@ class Registry(Source):
             tools = [self.get(name) for name in self._versions]
         if "*" in self._categories:
             return iter(tools)
+        known = {tool.category.lower() for tool in tools if tool.category}
+        for name in self._categories:
+            if name.lower() not in known and (advice := names.suggestion(name, known)):
+                warnings.warn(f"No tool has the category {name!r}.{advice}", stacklevel=2)
         return (tool for tool in tools if any(matches(f"category:{name}", tool) for name in self._categories))
 
     def __len__(self) -> int:

@@ -1,0 +1,104 @@
+import csv
+import json
+
+import pytest
+
+from tests.support.script import Calls, Say
+
+TOOLS = """
+from ferrule import tool
+
+@tool(approval=True)
+def refund(amount: int) -> str:
+    return f"refunded {amount}"
+
+@tool(category="text")
+def echo(text: str, password: str = "") -> str:
+    return text
+"""
+
+
+@pytest.fixture(autouse=True)
+def _tools_file(tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+
+
+def contents(request):
+    return [message["content"] for message in request.body["messages"]]
+
+
+def test_chats_are_kept_and_a_pause_is_decided_later(server, ferrule, at_server, tmp_path):
+    server.play(Calls("refund", {"amount": 500}), "Refunded.", "Again.", "Alone.")
+    assert ferrule("run", "Refund", "-t", "tools.py", *at_server).returncode == 3
+    done = ferrule("chat", "-c", "-t", "tools.py", *at_server, input='e\n{amount: "x"}\ne\n{amount: 50}\nMore\n')
+    assert (done.stdout, "do not fit" in done.stderr) == ("Refunded.\nAgain.\n", True)
+    assert contents(server.requests[2])[2].endswith("refunded 50")
+    ferrule("run", "Secret", "--no-store", *at_server)
+    (chat,) = json.loads(ferrule("chats", "list", "--json").stdout)
+    assert (tmp_path / "data/ferrule/chats.db").stat().st_mode & 0o777 == 0o600
+
+    (tmp_path / "saved.jsonl").write_text(ferrule("chats", "export", chat["id"]).stdout)
+    assert ferrule("chats", "import", "saved.jsonl", "--store", "other.db").stdout.strip() == chat["id"]
+    assert ferrule("chats", "fork", chat["id"], "--new-id", "copy").stdout == "copy\n"
+    ferrule("chats", "delete", chat["id"])
+    assert [line.split()[0] for line in ferrule("chats", "list").stdout.splitlines()[2:]] == ["copy"]
+
+
+def test_log_lists_shows_and_sums_up(server, ferrule, at_server, tmp_path):
+    (tmp_path / "agents.toml").write_text('[agents.helper]\ntools = ["echo"]')
+    asked = [Calls("echo", {"text": "=1+1 \x1b[2J[bold]", "password": "hunter2"}), Calls("@SUM(1)")]
+    server.play(Calls("helper", {"task": "Echo"}), Say(calls=asked), "Echoed", "Done")
+    assert "helper: → echo(" in ferrule("run", "Go", "-t", "tools.py", "--agents", "agents.toml", *at_server).stderr
+    (run,) = json.loads(ferrule("log", "--json").stdout)
+    assert (run["status"], run["calls"], run["input_tokens"]) == ("done", 3, 40)
+    assert run["id"] in ferrule("log").stdout
+    tree = ferrule("log", "last").stdout
+    assert [line[:9] for line in tree.splitlines()[1:3]] in (["└── ✓ hel", "    ├── ✓"], ["└── ✓ hel", "    ├── ✗"])
+    assert ("=1+1 \\x1b[2J[bold]" in tree, "hunter2" in tree) == (True, False)
+    rows = {row["tool_name"]: row for row in csv.DictReader(ferrule("log", run["id"], "--csv").stdout.splitlines())}
+    assert rows["echo"]["result_summary"].startswith("'=1+1")
+    figures = csv.DictReader(ferrule("log", "--analytics", "--csv").stdout.splitlines())
+    assert {row["tool_name"]: row["success_rate"] for row in figures} == {
+        "'@SUM(1)": "0.0",
+        "echo": "1.0",
+        "helper": "1.0",
+    }
+
+
+def test_a_policy_file_categories_and_toolkits_choose_the_tools(ferrule, tmp_path):
+    def names(*options, **variables):
+        listed = ferrule("tools", "tools.py", "-k", "calculator", "--json", *options, **variables).stdout
+        return [tool["name"] for tool in json.loads(listed)]
+
+    (tmp_path / "ferrule.toml").write_text('[policy.environments.live]\ndeny = ["refund"]')
+    assert names("--env", "live") == ["calculator", "echo"]
+    assert names(TOOL_CATEGORIES="text") == ["echo"]
+
+
+def test_a_mention_attaches_its_file(server, ferrule, at_server, tmp_path):
+    (tmp_path / "my notes.txt").write_bytes("\ufeffone\r\ntwo\r\n".encode())
+    for name in ("my", "example.com", "b.md"):
+        (tmp_path / name).write_text(name.upper())
+    server.play("ok")
+    prompt = 'Send @my notes.txt, and @"b.md" to ann@example.com, not @absent.txt or @bob.'
+    done = ferrule("run", prompt, "--no-store", *at_server)
+    attached = '<file path="my notes.txt">\none\ntwo\n</file>\n\n<file path="b.md">\nB.MD\n</file>'
+    assert contents(server.requests[0]) == [f"{prompt}\n\n{attached}"]
+    assert done.stderr.count("There is no file") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (("run", "Hi", "-m", "ollama:x", "--continue"), "no chat to continue"),
+        (("run", "Hi", "-m", "ollama:x", "-k", "calculater"), "Did you mean calculator"),
+        (("log", "absent"), "no run 'absent'"),
+        (("log", "--store", "tools.py"), "not a database"),
+        (("chats", "import", "tools.py"), "not a whole exported chat"),
+        (("worker", "tools.py"), "no agent with a store"),
+    ],
+)
+def test_a_mistake_gets_one_line(ferrule, arguments, advice):
+    done = ferrule(*arguments)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, advice in line) == (1, True)

@@ -1,0 +1,61 @@
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from ferrule import Agent, BadRequestError
+from ferrule.integrations.otel import Telemetry
+from tests.support.script import Calls, Say, failure
+
+
+@pytest.fixture
+def observed():
+    spans, reader, provider = InMemorySpanExporter(), InMemoryMetricReader(), TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    meters = MeterProvider([reader], shutdown_on_exit=False)
+    return Telemetry(tracer_provider=provider, meter_provider=meters), provider.get_tracer("app"), spans, reader
+
+
+def test_spans_nest_and_hold_no_content(server, drive, observed):
+    telemetry, tracer, exporter, reader = observed
+
+    def look(city: str) -> str:
+        with tracer.start_as_current_span("query"):
+            return "private answer"
+
+    helper = Agent(server.model(), [look], name="helper").as_tool()
+    asked = Say(calls=[Calls("look", {"city": "private city"}), Calls("made_up")])
+    server.play(Calls("helper", {"task": "private task"}), asked, "private", "private")
+    with tracer.start_as_current_span("request"):
+        drive(Agent(server.model(), [helper], name="lead", hooks=telemetry), "private question")
+    spans = exporter.get_finished_spans()
+    names = {span.context.span_id: span.name for span in spans}
+    assert sorted((span.name, names[span.parent.span_id]) for span in spans if span.parent) == [
+        *[("chat scripted", "invoke_agent helper")] * 2,
+        *[("chat scripted", "invoke_agent lead")] * 2,
+        ("execute_tool helper", "invoke_agent lead"),
+        ("execute_tool look", "invoke_agent helper"),
+        ("execute_tool unknown", "invoke_agent helper"),
+        ("invoke_agent helper", "execute_tool helper"),
+        ("invoke_agent lead", "request"),
+        ("query", "execute_tool look"),
+    ]
+    assert "private" not in "".join(span.to_json() for span in spans)
+    facts = {span.name: span.attributes for span in spans}
+    assert facts["invoke_agent lead"]["gen_ai.usage.input_tokens"] == 40
+    assert facts["execute_tool unknown"]["error.type"] == "tool_error"
+    found = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    points = {metric.name: metric.data.data_points for metric in found}
+    tokens = {point.attributes["gen_ai.token.type"]: point.sum for point in points["gen_ai.client.token.usage"]}
+    assert tokens == {"input": 40, "output": 20}
+    assert sum(point.count for point in points["gen_ai.client.operation.duration"]) == 9
+
+
+def test_a_failure_ends_every_span(server, observed):
+    telemetry, _, exporter, _ = observed
+    server.play(failure(400, "no"))
+    with pytest.raises(BadRequestError):
+        Agent(server.model(), hooks=telemetry).run("Go")
+    assert [span.attributes["error.type"] for span in exporter.get_finished_spans()] == ["BadRequestError"] * 2

@@ -1,0 +1,82 @@
+"""Runs chats with side effects, and kills each one's process at random moments until it is done.
+
+Usage: crashing.py STORE MODEL_URL FOLDER KILLS SEED
+"""
+
+import json
+import os
+import random
+import signal
+import sys
+import time
+import traceback
+from itertools import count
+
+from ferrule import Agent, Approve, CallFinished, Context, Model, Store, tool
+
+url, model_url, folder, kills, seed = sys.argv[1:]
+facts = os.open(f"{folder}/facts", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+
+def note(*fact):
+    os.write(facts, f"{json.dumps(fact)}\n".encode())
+
+
+def effect(name, **options):
+    def act(label: str, context: Context) -> str:
+        time.sleep(0.004)
+        note(name, context.value, label, context.idempotency_key)
+        time.sleep(0.004)
+        return f"did {label}"
+
+    return tool(act, name=name, **options)
+
+
+TOOLS = [effect("charge"), effect("refund", approval=True), effect("save", idempotent=True)]
+
+
+def converse(id, ready):
+    model = Model("compatible:m", base_url=model_url)
+    hooks = {"on_end_message": lambda message: note("message", id, message.role, message.content)}
+    with Store(url) as store:
+        chat = Agent(model, [*TOOLS, Agent(model, TOOLS).as_tool("helper")], store=store, hooks=hooks).chat(
+            id, context=id
+        )
+        ready()
+        while (run := chat.run) is None or run.status == "paused":
+            for event in chat.stream({call.id: Approve() for call in run.pending} if run else "lead"):
+                if isinstance(event, CallFinished):
+                    note("result", id, event.call.id, event.call.success)
+
+
+def survives(id, seconds):
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            converse(id, lambda: os.write(writing, b"."))
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    os.close(writing)
+    os.read(reading, 1)
+    os.close(reading)
+    time.sleep(seconds)
+    os.kill(child, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL), status
+    if status and url.startswith("postgres"):
+        time.sleep(0.03)  # For the server to see that the connection has gone.
+    return status == 0
+
+
+converse("warm", lambda: None)
+began = time.monotonic()
+converse("timed", lambda: None)
+whole, chance, left = time.monotonic() - began, random.Random(seed), int(kills)
+for number in count():
+    while left and not survives(f"chat {number}", chance.uniform(0, whole)):
+        left -= 1
+    if not left:
+        converse(f"chat {number}", lambda: None)
+        break

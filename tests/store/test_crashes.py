@@ -1,0 +1,93 @@
+import json
+import os
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from ferrule import Agent, tool
+from tests.support.drivers import require_valid_history
+from tests.support.script import Calls, Say
+from tests.support.server import ScriptedServer
+
+KILLS = int(os.environ.get("FERRULE_TEST_KILLS", 12))
+PLANS = {"lead": [["charge", "save"], ["helper"], ["refund", "charge"]], "inner": [["charge", "save"], ["refund"]]}
+
+
+def answer(request):
+    messages = request.body.get("messages", [{"content": "lead", "role": "user"}])  # Unless killed in mid-request.
+    who, step = messages[0]["content"], sum(message["role"] == "assistant" for message in messages)
+    if step == len(PLANS[who]):
+        return f"{who} is done"
+    arguments = {"label": f"{who} {step}"}
+    calls = [
+        Calls(name, {"task": "inner"} if name == "helper" else arguments, f"{name}{step}") for name in PLANS[who][step]
+    ]
+    return Say(f"{who} {step}", calls)
+
+
+def test_no_kill_loses_a_message_repeats_an_effect_or_strands_a_chat(store, url, tmp_path):
+    with closing(ScriptedServer()) as server:
+        server.play(*[answer] * (KILLS + 5) * 20, check=False)
+        harness = Path(__file__).with_name("crashing.py")
+        subprocess.run([sys.executable, harness, url, f"{server.url}/v1", tmp_path, str(KILLS), "1"], check=True)
+    facts = defaultdict(list)
+    for line in (tmp_path / "facts").read_text().splitlines():
+        kind, *fact = json.loads(line)
+        facts[kind].append(tuple(fact))
+    histories = {chat.id: store.load(chat.id) for chat in store.chats(limit=10**6)}
+    audits = {(audit["chat"], audit["id"]): audit for audit in store.audits(limit=10**6)}
+    for chat, messages in histories.items():
+        require_valid_history(messages)
+        assert [message.content for message in messages if message.role == "assistant"] == [
+            *("lead 0", "lead 1", "lead 2", "lead is done")
+        ]
+        assert audits[chat, "helper1"]["result_summary"] == "inner is done"
+    assert len(audits) == len(store.audits(limit=10**6)) == 8 * len(histories)
+    for chat, role, content in facts["message"]:
+        assert (role, content) in {(message.role, message.content) for message in histories[chat]}
+    assert all(audits[chat, id]["success"] == success for chat, id, success in facts["result"])
+    effects = Counter((name, chat, label) for name in ("charge", "refund") for chat, label, _ in facts[name])
+    assert set(effects.values()) == {1}
+    for (chat, _), audit in audits.items():
+        if audit["tool_name"] in ("charge", "refund"):
+            happened = effects[audit["tool_name"], chat, audit["arguments"]["label"]]
+            assert happened if audit["success"] else "outcome is unknown" in audit["error"]
+        else:
+            assert audit["success"]
+    assert len(set(facts["save"])) == len({key for *_, key in facts["save"]}) == 2 * len(histories)
+    unknown, again = sum(not audit["success"] for audit in audits.values()), len(facts["save"]) - 2 * len(histories)
+    print(
+        f"{KILLS} kills in {len(histories) - 2} chats: {unknown} of unknown outcome, {again} idempotent calls run again"
+    )
+
+
+DYING = """
+import os, signal, sys
+from ferrule import Agent, Model, tool
+
+act = tool(lambda: os.kill(os.getpid(), signal.SIGKILL), name="act", sequential=True)
+tools = [act, tool(lambda: "old", name="first"), tool(lambda: "old", name="last")]
+Agent(Model("compatible:m", base_url=sys.argv[2]), tools, store=sys.argv[1]).chat("c").ask("Go")
+"""
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "go_on", "results"),
+    [
+        (False, lambda chat: chat.resume(), ["old", "outcome is unknown", "new"]),
+        (True, lambda chat: chat.resume(), ["old", "new", "new"]),
+        (True, lambda chat: chat.ask("Leave it"), ["old", "outcome is unknown", "Nothing ran"]),
+    ],
+)
+def test_only_an_idempotent_call_in_flight_is_run_again(server, store, url, idempotent, go_on, results):
+    server.play(Say(calls=[Calls("first"), Calls("act"), Calls("last")]), "Done")
+    subprocess.run([sys.executable, "-c", DYING, url, f"{server.url}/v1"])
+    tools = [tool(lambda: "new", name=name, idempotent=idempotent) for name in ("first", "act", "last")]
+    assert store.runs()[0].status == "interrupted"
+    assert go_on(Agent(server.model(), tools, store=store).chat("c")).text == "Done"
+    assert Agent(server.model(), store=store).chat("c").resume().text == "Done"
+    assert all(part in result for part, result in zip(results, server.requests[1].results, strict=True))

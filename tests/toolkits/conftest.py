@@ -1,0 +1,3 @@
+from tests.tools.conftest import call
+
+__all__ = ["call"]
