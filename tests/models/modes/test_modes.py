@@ -132,6 +132,11 @@ def test_with_no_system_role_the_instructions_go_in_the_first_message(server, se
     assert messages[0]["content"].endswith(QUESTION)
 
 
+def test_a_template_that_writes_any_role_keeps_the_system_message(server, served):
+    served("ollama", "Hello.", tools=False, template="{{ .Role }}").bind_tools([weather]).generate("Hi")
+    assert server.requests[0].body["messages"][0]["role"] == "system"
+
+
 def test_an_untrained_model_gets_the_same_lesson_and_the_likeliest_tool_first(server, served):
     def add(a: int, b: int) -> int:
         """Add numbers."""

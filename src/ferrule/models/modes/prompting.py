@@ -25,12 +25,13 @@ For each call, write the tool's name and its arguments in this form:
 $call
 $answer"""
 _NO_SYSTEM_ROLE = re.compile(
-    r"(system (role|message)s?|developer instructions?) (is |are )?not (supp|enab|allow)", re.I
+    r"(system (role|message)s?|developer instructions?) (is |are )?not (supp|enab|allow)|only user and assistant roles",
+    re.I,
 )
 
 
 def lacks_system_role(template: str) -> bool:
-    return bool(template) and ("system" not in template.lower() or refuses_system_role(template))
+    return bool(template) and (not re.search("system|role", template, re.I) or refuses_system_role(template))
 
 
 def refuses_system_role(text: str) -> bool:
