@@ -138,6 +138,21 @@ def test_a_specialists_call_pauses_the_whole_run(server, drive):
     assert [call.id for call in run.calls] == ["h.h.l", "h.h.a", "h.h.b", "h.h", "h"]
 
 
+def test_a_new_question_drops_a_specialists_pending_call(server):
+    server.play(DELEGATE, Calls("look"), "Fine")
+    heard = []
+    chat = lead_of(server, tool(look, approval=True), hooks={"on_tool_result": heard.append}).chat()
+    chat.ask("Go")
+    require_valid_history(chat.ask("Never mind").messages)
+    assert not any(call.success for call in heard)
+
+
+def test_the_leads_time_budget_stops_a_specialists_request(server, drive):
+    server.play(DELEGATE, Say("Late", delay=3))
+    run = drive(lead_of(server, budget=Budget(seconds=0.5)), "Go")
+    assert (run.status, run.calls[0].success) == ("limit", False)
+
+
 def test_a_specialist_that_a_tool_calls_cannot_pause(server):
     def relay(context: Context) -> str:
         return context.call("helper", task="Pay")

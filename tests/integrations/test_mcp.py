@@ -147,6 +147,7 @@ def test_both_clients_use_our_server_over_http_and_ours_outlives_a_restart(serve
     [
         ({"mcpServer": {}}, "Did you mean mcpServers"),
         ({"mcpServers": {"a": {"comand": "x"}}}, "Did you mean command"),
+        ({"mcpServers": {"a": {"command": "x", "headers": {"A": "b\xa0c"}}}}, "not plain ASCII"),
         ({"mcpServers": {"a": {}}}, 'either a "command" or a "url"'),
         ({"mcpServers": {"a": {"command": "x", "args": "-v"}}}, "as a list"),
         ({"mcpServers": {"a": {"command": "${NOT_SET_ANYWHERE}"}}}, "variable NOT_SET_ANYWHERE"),

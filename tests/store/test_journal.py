@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 import socket
@@ -132,6 +133,15 @@ def test_runs_audits_and_analytics(server, agent, store):
     assert (look.p50_ms, look.p95_ms, look.cost) == (durations[1], durations[3], pytest.approx(run.usage.cost / 2))
 
 
+def test_a_specialists_calls_are_counted_once_and_have_their_cost(server, agent, store):
+    server.play(Calls("desk", {"task": "Look"}), Calls("look"), "Found", "Done")
+    reply = Agent(agent.model, [agent.as_tool()], store=store).run("Go").usage.cost / 4
+    assert [(each.tool_name, each.calls, each.cost) for each in store.analytics()] == [
+        ("desk", 1, pytest.approx(3 * reply)),
+        ("look", 1, pytest.approx(reply)),
+    ]
+
+
 APPROVER = """
 import sys
 from ferrule import Agent, Approve, Context, Model, tool
@@ -216,7 +226,53 @@ def test_a_new_question_or_a_left_stream_leaves_a_valid_free_chat(server, agent,
     assert [audit["success"] for audit in store.audits()] == [False, False]
 
 
-def test_two_writers_cannot_interleave(server, agent, store, monkeypatch):
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_cancelled_task_leaves_a_valid_free_chat(server, store, streamed):
+    async def hang() -> None:
+        started.set()
+        await asyncio.sleep(30)
+
+    async def use(chat):
+        return [event async for event in chat.astream("Go")] if streamed else await chat.aask("Go")
+
+    async def cancel():
+        task = asyncio.create_task(use(agent.chat("c")))
+        await started.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        return await agent.chat("c").aask("Again")
+
+    started = asyncio.Event()
+    server.play(Calls("helper", {"task": "Hang"}, "h\0"), Calls("hang"), "Fine", check=False)
+    agent = Agent(server.model(), [Agent(server.model(), [hang]).as_tool("helper")], store=store)
+    require_valid_history(asyncio.run(cancel()).messages)
+    assert [run.status for run in store.runs()] == ["done", "cancelled"]
+    assert [(audit["tool_name"], audit["success"]) for audit in store.audits()] == [("hang", False), ("helper", False)]
+
+
+def test_many_chats_at_once_keep_apart(server, agent, store):
+    async def all_at_once():
+        await asyncio.gather(*(agent.chat(str(number)).aask(str(number)) for number in range(60)))
+
+    server.play(*[lambda request: request.body["messages"][0]["content"]] * 60)
+    asyncio.run(all_at_once())
+    assert all([message.content for message in store.load(str(n))] == [str(n)] * 2 for n in range(60))
+
+
+def test_each_attempt_of_a_tool_that_calls_tools_is_audited(server, store, tools):
+    @tool(retries=1, backoff=0)
+    def relay(context: Context) -> None:
+        context.call("look")
+        raise ConnectionError
+
+    server.play(Calls("relay"), paying(), "Done")
+    agent = Agent(server.model(), [relay, *tools], store=store)
+    agent.chat("c").ask("Go")
+    agent.chat("c").resume({"p": Deny()})
+    assert [audit["tool_name"] for audit in store.audits()] == ["look", "look", "relay", "pay"]
+
+
+def test_two_writers_cannot_interleave(server, agent, store):
     def meddle(_):
         assert store.runs()[0].status == "running"
         for attempt in (lambda: agent.chat("c").ask("Me too"), agent.chat("c").resume, lambda: store.delete("c")):

@@ -4,7 +4,7 @@ from types import ModuleType
 import pytest
 from pydantic import SecretStr
 
-from ferrule import Agent, Approve, FerruleError, Policy, Registry, Tool, ToolError, chain, fixed, prefixed, tool
+from ferrule import Agent, Approve, FerruleError, Model, Policy, Registry, Tool, ToolError, chain, fixed, prefixed, tool
 from tests.support.script import Calls
 
 
@@ -159,6 +159,7 @@ def test_prefixed_tools_keep_their_options():
     [
         (lambda: fixed(search, usr="a"), "Did you mean user"),
         (lambda: fixed(search, "user"), "has no default"),
+        (lambda: Model("ollama:x").bind_tools(pair), "takes a list"),
         (lambda: chain(pair), "at least two"),
         (lambda: chain(pair, Tool.from_schema("ask")), "has no function"),
         (lambda: chain(pair, divide)(), "only in an agent"),

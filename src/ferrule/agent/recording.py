@@ -31,6 +31,7 @@ class Recorder:
         self._compaction = earlier.compaction
         self._records = 0
         self._states: dict[str, str] = {record.id: "finished" for record in going_on.calls}
+        self._earlier = {id(record): record for record in going_on.calls}
         self._usage, self._outcomes = going_on.usage, set(going_on.progress.outcomes)
         self._ending: object = ...
 
@@ -49,6 +50,8 @@ class Recorder:
             self._begun = None
         # A closed step's calls precede their results' messages, and an open step's follow the reply.
         for record in turn.records[self._records :]:
+            if record.parent and id(record) not in self._earlier:  # A caller that is tried again repeats its ids.
+                self._states.pop(record.id, None)
             yield from self._call(Call(record), turn)
         for message in turn.messages[self._messages :]:
             yield "message", message

@@ -15,8 +15,9 @@ from ferrule.agent.turn import Turn
 from ferrule.errors import FerruleError, ToolError
 from ferrule.events import AgentEvent, CallFinished, CallStarted, ToolProgress
 from ferrule.messages import CallRecord, Message
+from ferrule.store.entries import lane_within
 from ferrule.store.run import Run, beneath
-from ferrule.tools.execution import Scope
+from ferrule.tools.execution import Scope, idempotency_key
 from ferrule.tools.toolbox import Call
 
 
@@ -81,13 +82,12 @@ class Specialist:
         if call.inner:
             turn = resumed(call.inner, call.decisions or {}, rules, scope.redactor)
         else:
-            id = f"{scope.run_id}.{call.record.id}"[-200:]
-            turn = Turn(rules, [Message("user", call.keywords["task"])], id, scope.redactor)
+            turn = Turn(rules, [Message("user", call.keywords["task"])], idempotency_key(call, scope), scope.redactor)
         if lead:
             turn.lead, turn.lead_call = lead.turn, call.record.id
             if above := lead.recorder:
                 begun = {"agent": call.record.name, "model": self.setup.models[0].spec, "context": None}
-                lane = f"{above.lane}.{call.record.id}" if above.lane else call.record.id
+                lane = lane_within(above.lane, call.record.id)
                 earlier = call.inner or Run("", "done")
                 driver.recorder = Recorder(above.writer, lane, earlier, begun=None if call.inner else begun)
         await driver.adopt(turn)

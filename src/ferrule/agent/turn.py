@@ -148,7 +148,7 @@ class Turn:
         if isinstance(report, ToolProgress | AgentEvent):
             self.notices.append(Notice("", event=report))
         elif report.state == "finished":
-            if report.agent and any(record.id == report.id for record in self.records):
+            if report.agent and any(record.audit == report.audit for record in self.records):  # Before a pause.
                 return
             self.records.append(report)
             self.notices.append(Notice("on_tool_result", report, CallFinished(report)))

@@ -104,19 +104,20 @@ def _print_tree(run: RunSummary, audits: list[dict[str, Any]]) -> None:
     spent = f"{run.duration_ms:,.0f} ms, {run.steps} steps, {run.usage.total_tokens:,} tokens"
     cost = "" if run.usage.cost is None else f", {cell('cost', run.usage.cost)}"
     tree = Tree(Text(cell("", f"{run.agent} ({run.model}) {run.status}: {spent}{cost}. {run.reason or ''}"), "bold"))
-    branches = {audit["id"]: Tree(Text()) for audit in audits}
-    for audit in sorted(audits, key=lambda audit: audit["time"]):
+    nodes = [(audit, Tree(Text())) for audit in sorted(audits, key=lambda audit: audit["time"])]
+    branches = {audit["id"]: node for audit, node in nodes}
+    for audit, node in nodes:
         offset = max((datetime.fromisoformat(audit["time"]) - run.started).total_seconds(), 0)
         arguments = ", ".join(
             f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in audit["arguments"].items()
         )
         notes = ", cached" * audit["cached"] + ", repaired" * bool(audit["repairs"])
-        branches[audit["id"]].label = Text.assemble(
+        node.label = Text.assemble(
             ("✓ ", "green") if audit["success"] else ("✗ ", "red"),
             cell("", f"{audit['tool_name']}({arguments[:200]})"),
             (f" at {offset:.2f} s, {cell('duration_ms', audit['duration_ms'])} ms{notes}: ", "dim"),
             cell("", audit["error"] or audit["result_summary"]),
         )
-        branches.get(audit["parent"], tree).children.append(branches[audit["id"]])
+        branches.get(audit["parent"], tree).children.append(node)
     terminal().print(tree)
     note(f"Run {run.id}, of the chat {run.chat}.")

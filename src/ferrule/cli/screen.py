@@ -58,7 +58,7 @@ class Screen:
             case CallStarted(call):
                 self._line(f"{_margin(call)}→ {self.describe(call)}", "cyan")
                 for repair in call.repairs:
-                    self._line(f"  repaired: {repair}", "yellow")
+                    self._line(f"{_margin(call)}  repaired: {repair}", "yellow")
             case ToolProgress(_, message, fraction):
                 self._line(f"  {message}" + (f" ({fraction:.0%})" if fraction is not None else ""), "dim")
             case CallFinished(call):

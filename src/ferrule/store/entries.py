@@ -22,6 +22,11 @@ class Entry(NamedTuple):
     data: str
 
 
+def lane_within(lane: str, call_id: str) -> str:
+    own = encode(call_id)[1:-1]
+    return f"{lane}.{own}" if lane else own
+
+
 def encode(value: Any) -> str:
     # As ASCII, since databases refuse NUL and halves of surrogate pairs.
     return json.dumps(value, separators=(",", ":"), default=_plain, skipkeys=True)

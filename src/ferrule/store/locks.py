@@ -6,8 +6,8 @@ Safety does not rest on these: a writer that has lost its lock is still refused 
 import os
 import sys
 import threading
+import weakref
 from abc import ABC, abstractmethod
-from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 
@@ -54,7 +54,8 @@ class FileLocks(Locks):
 
     def __init__(self, path: str) -> None:
         super().__init__()
-        self._file = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        self._file = os.open(path, os.O_RDWR)
+        weakref.finalize(self, os.close, self._file)
 
     @staticmethod
     def beside(database: Path) -> "FileLocks":
@@ -62,7 +63,10 @@ class FileLocks(Locks):
             path = f"{database}-locks"
             if not os.path.exists(path):
                 os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            return _shared(path, os.stat(path).st_ino, os.getpid())
+            facts = os.stat(path)
+            key = facts.st_dev, facts.st_ino, os.getpid()
+            locks = _shared[key] = _shared.get(key) or FileLocks(path)
+            return locks
 
     def _take(self, key: int) -> bool:
         try:
@@ -76,12 +80,8 @@ class FileLocks(Locks):
 
 
 _opening = threading.Lock()
-
-
-@cache
-def _shared(path: str, inode: int, process: int) -> FileLocks:
-    """One for each process, never closed: closing any descriptor of a file drops all of the process's locks on it."""
-    return FileLocks(path)
+# One for each file and process: closing any descriptor of a file drops all of the process's locks on it.
+_shared: "weakref.WeakValueDictionary[tuple[int, int, int], FileLocks]" = weakref.WeakValueDictionary()
 
 
 def _lock_byte(file: int, offset: int, *, take: bool) -> None:

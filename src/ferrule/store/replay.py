@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule.messages import Message
-from ferrule.store.entries import Entry, read_images, read_message, read_record, read_usage
+from ferrule.store.entries import Entry, lane_within, read_images, read_message, read_record, read_usage
 from ferrule.store.run import INTERRUPTED, Compaction, Progress, Run, attach_audits
 from ferrule.tools.toolbox import Call
 from ferrule.usage import Usage
@@ -76,7 +76,7 @@ def _run(lanes: dict[str, _Lane], name: str) -> Run:
     lane = lanes[name]
     step = [lane.calls[id] for id in lane.unanswered if id in lane.calls]
     unfinished = [call.record for call in step if call.record.state != "finished"]
-    inner = {record.id: f"{name}.{record.id}" if name else record.id for record in unfinished}
+    inner = {record.id: lane_within(name, record.id) for record in unfinished}
     return Run(
         **lane.ending or {"text": "", "status": "paused", "reason": INTERRUPTED},
         calls=[call.record for call in lane.calls.values() if call.record.state == "finished"],

@@ -55,8 +55,9 @@ class Filter:
     owner: str | None = None
     since: datetime | None = None
 
-    def select(self, kind: str) -> "Select[*tuple[Any, ...]]":
-        conditions = [entries.c.kind == kind, entries.c.lane == ""]
+    def select(self, kind: str, *, every_lane: bool = False) -> "Select[*tuple[Any, ...]]":
+        conditions = [entries.c.kind == kind]
+        conditions += [] if every_lane else [entries.c.lane == ""]
         conditions += [] if self.chat is None else [entries.c.chat == self.chat]
         conditions += [] if self.run is None else [entries.c.run == self.run]
         conditions += [] if self.since is None else [entries.c.time >= self.since.timestamp()]
@@ -112,13 +113,14 @@ class _Tally:
     cached: int = 0
     cost: float | None = 0
 
-    def add(self, data: dict[str, Any]) -> None:
-        audit = data["audit"]
+    def add(self, audit: dict[str, Any]) -> None:
         self.durations.append(float(audit["duration_ms"]))
         self.successes += audit["success"]
         self.repaired += bool(audit["repairs"])
         self.cached += audit["cached"]
-        for share, usage in data["spent"]:
+
+    def charge(self, spent: list[Any]) -> None:
+        for share, usage in spent:
             cost = None if self.cost is None else read_usage(usage).cost
             self.cost = None if self.cost is None or cost is None else self.cost + share * cost
 
@@ -131,7 +133,8 @@ class _Tally:
 
 def analytics(database: Database, wanted: Filter) -> list[ToolStatistics]:
     def read(connection: Connection) -> list[ToolStatistics]:
-        return _statistics(connection.execute(wanted.select("audit").execution_options(yield_per=1000)))
+        audits = wanted.select("audit", every_lane=True)
+        return _statistics(connection.execute(audits.execution_options(yield_per=1000)))
 
     return database.read(read)
 
@@ -140,8 +143,12 @@ def _statistics(rows: Iterable[Any]) -> list[ToolStatistics]:
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     for row in rows:
         data = json.loads(row.data)
-        tallies[data["audit"]["tool_name"]].add(data)
-    found = (tally.statistics(name) for name, tally in tallies.items())
+        tally = tallies[data["audit"]["tool_name"]]
+        # A specialist's call is audited in every lane above it too, but is paid for only in its own.
+        tally.charge(data["spent"])
+        if not row.lane:
+            tally.add(data["audit"])
+    found = (tally.statistics(name) for name, tally in tallies.items() if tally.durations)
     return sorted(found, key=lambda tool: (-tool.calls, tool.tool_name))
 
 

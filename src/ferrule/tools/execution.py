@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import logging
 import time
 import traceback
@@ -134,12 +135,17 @@ async def _attempt(call: Call, tool: Tool[..., Any], scope: Scope, stop: Future[
     return value
 
 
+def idempotency_key(call: Call, scope: Scope) -> str:
+    """With the arguments, since a tool or specialist that is tried again may give an id to another call."""
+    identity = json.dumps([scope.run_id, call.record.id, call.record.name, call.record.arguments], sort_keys=True)
+    return blake2b(identity.encode(), digest_size=16).hexdigest()
+
+
 def _context(call: Call, tool: Tool[..., Any], scope: Scope, stop: Future[None]) -> Context[Any]:
     if not tool.signature.context_parameter:
         return Context(None, _stop=stop)
-    key = blake2b(f"{scope.run_id} {call.record.id}".encode(errors="replace"), digest_size=16).hexdigest()
     nested = partial(call_from_tool, call, replace(scope, stop=stop), count(1))
-    return Context(scope.context, call.record.id, key, scope.report, nested, stop)
+    return Context(scope.context, call.record.id, idempotency_key(call, scope), scope.report, nested, stop)
 
 
 async def _wait(

@@ -48,7 +48,9 @@ def read_servers(data: Any) -> list[Address]:
 def _address(name: str, fields: dict[str, Any]) -> Address:
     def text(value: Any) -> str:
         if isinstance(value, Mapping | list) or value is None:
-            raise FerruleError(f"The server {name} has a {type(value).__name__} where text belongs.")
+            raise FerruleError(
+                f"The server {name} has {'null' if value is None else 'a list or table'} where text belongs."
+            )
         return _VARIABLE.sub(variable, str(value).lower() if isinstance(value, bool) else str(value))
 
     def variable(found: re.Match[str]) -> str:
@@ -68,5 +70,10 @@ def _address(name: str, fields: dict[str, Any]) -> Address:
     if not isinstance(args := fields.get("args") or [], list | tuple):
         raise FerruleError(f'Write the args of the server {name} as a list, such as ["--port", "80"].')
     cwd = os.path.expanduser(text(fields["cwd"])) if fields.get("cwd") else None
-    program = os.path.expanduser(command)
-    return Address(name, program, [*map(text, args)], pairs("env"), cwd, url.strip(), pairs("headers"), kind == "sse")
+    program, headers = (
+        os.path.expanduser(command.strip()),
+        {key: line.strip() for key, line in pairs("headers").items()},
+    )
+    for key in (key for key, line in headers.items() if not (line.isascii() and line.isprintable())):
+        raise FerruleError(f"The header {key} of the server {name} has a character that is not plain ASCII. Retype it.")
+    return Address(name, program, [*map(text, args)], pairs("env"), cwd, url.strip(), headers, kind == "sse")
