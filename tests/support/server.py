@@ -82,7 +82,7 @@ class ScriptedServer:
 
 
 class _Http(ThreadingHTTPServer):
-    request_queue_size = 256
+    request_queue_size = 1024
 
     def handle_error(self, request, client_address):
         if "ConnectionResetError" not in (trace := traceback.format_exc()) and "BrokenPipeError" not in trace:

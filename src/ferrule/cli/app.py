@@ -9,6 +9,7 @@ from ferrule.cli.eval import evaluate
 from ferrule.cli.log import log
 from ferrule.cli.mcp import mcp
 from ferrule.cli.run import run
+from ferrule.cli.serve import serve
 from ferrule.cli.test import run_scenarios
 from ferrule.cli.tools import tools
 from ferrule.cli.worker import worker
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They print local variables, keys among them.
 )
 
-for command in (run, chat, tools, doctor, log, mcp, worker):
+for command in (run, chat, tools, serve, doctor, log, mcp, worker):
     app.command()(command)
 app.add_typer(chats)
 app.command("eval")(evaluate)

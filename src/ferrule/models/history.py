@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.messages import Message, Reply
+from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.draft import Draft
 
 History = Iterable[Message | Reply | Mapping[str, Any]]
@@ -31,7 +31,7 @@ def _read(entry: Any, number: int) -> Message:
         fields["role"] = "system" if role == "developer" else role
         if isinstance(fields.get("content"), list):
             fields["content"] = "\n\n".join(part["text"] for part in fields["content"])
-        fields["tool_calls"] = [_read_call(call) for call in fields.get("tool_calls", ())]
+        fields["tool_calls"] = [_call_fields(call) for call in fields.get("tool_calls", ())]
         message: Message = adapter_for(Message).validate_json(json.dumps(fields))
         return message
     except ValidationError as error:
@@ -42,14 +42,19 @@ def _read(entry: Any, number: int) -> Message:
     raise FerruleError(f"Entry {number} of the history is not a message ({reason}). Use ferrule.Message.")
 
 
-def _read_call(call: Mapping[str, Any]) -> Mapping[str, Any]:
+def _call_fields(call: Mapping[str, Any]) -> Mapping[str, Any]:
     if "function" not in call:
         return call
-    draft = Draft()
-    draft.add_call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
-    draft.finish = "tool_calls"
-    (read,) = draft.reply(Limits(), model="").tool_calls
+    read = read_call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
     return {"id": read.id, "name": read.name, "arguments": read.arguments}
+
+
+def read_call(id: str | None, name: str, arguments: Any) -> ToolCall:
+    """A call that a caller has written out, read as a model's would be."""
+    draft = Draft()
+    draft.add_call(id, name, arguments)
+    draft.finish = "tool_calls"
+    return draft.reply(Limits(), model="").tool_calls[0]
 
 
 @cache

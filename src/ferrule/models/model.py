@@ -33,6 +33,7 @@ log = logging.getLogger("ferrule.models")
 Mode = Literal["auto", "native", "prompted", "constrained"]
 
 _ASSISTANTS_TIMEOUT, _TIMEOUT = 60, 300
+_MOST_VARIANTS = 64
 
 
 class Model:
@@ -56,6 +57,8 @@ class Model:
         strict: bool | None = None,
         extra: Mapping[str, Any] | None = None,
     ) -> None:
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
+        self._variants: dict[str, Model] = {}
         provider, self.name = split_spec(spec)
         url = locate(provider, base_url)
         self.spec = f"{provider.name}:{self.name}"
@@ -84,7 +87,7 @@ class Model:
 
             backend = open_backend(provider.name, self.name, settings)
         self._source, self._settings, self._api_key = backend, settings, api_key
-        self._backend = Structured(with_mode(backend, mode, provider.name, self.api, self.name))
+        self._backend: Backend = Structured(with_mode(backend, mode, provider.name, self.api, self.name))
         self.binding = Request(())
 
     def __repr__(self) -> str:
@@ -144,10 +147,21 @@ class Model:
             stream=stream,
         )
 
+    def adjusted(self, **settings: Any) -> Model:
+        """This model with other settings, for callers that choose them for each request. Not a public name."""
+        changes = {name: value for name, value in settings.items() if value is not None}
+        if not changes or not self._arguments:
+            return self
+        if (variant := self._variants.get(key := repr(changes))) is None:
+            if len(self._variants) >= _MOST_VARIANTS:
+                self._variants.clear()
+            variant = self._variants[key] = Model(**self._arguments | changes)
+        return variant
+
     def wrapped(self, wrap: Callable[[Backend, Settings], Backend]) -> Model:
         """A copy with one more wrapper around its backend. Not a public name."""
         other = copy(self)
-        other._backend = wrap(self._backend, self._settings)
+        other._backend, other._arguments = wrap(self._backend, self._settings), {}
         return other
 
     async def context_window(self, runtime: Runtime) -> int | None:

@@ -81,7 +81,7 @@ def _value(node: yaml.Node, place: Place, document: Document) -> Any:
     if len(place) > _DEEPEST or len(document.lines) > _MOST_VALUES:
         raise fault_at(document.path, line, "This is nested too deeply, or its aliases repeat too much.")
     if isinstance(node, yaml.ScalarNode):
-        spelt = _OTHER_SPELLINGS.get(node.value, node.value)
+        spelt: str = _OTHER_SPELLINGS.get(node.value, str(node.value))
         return json.loads(spelt) if node.style is None and _JSON_SCALAR.fullmatch(spelt) else node.value
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, (*place, at), document) for at, item in enumerate(node.value)]

@@ -82,7 +82,7 @@ def _fields(document: Document, value: Any, place: Place) -> _Fields:
     if not isinstance(value, dict):
         raise document.fault("Write a scenario as keys and values, starting with first_user_message.", *place)
     spelling = {folded(key): key for key in _OWN_KEYS}
-    return {spelling.get(folded(key), key): ((*place, key), item) for key, item in value.items()}
+    return {spelling.get(folded(key), str(key)): ((*place, key), item) for key, item in value.items()}
 
 
 def _expanded(document: Document, fields: _Fields, place: Place, name: str) -> Iterator[Scenario]:

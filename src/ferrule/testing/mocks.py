@@ -6,12 +6,13 @@ import inspect
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from ferrule.agent.agent import Agent
+from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError, ToolError
 from ferrule.runtime import BLOCKING, Runtime, finish
 from ferrule.testing.matching import includes
@@ -71,12 +72,6 @@ def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
 
 def listed_tools(offer: Offer) -> list[Tool[..., Any]]:
     return [tool for entry in offer._entries for tool in (entry if isinstance(entry, Source) else [entry])]
-
-
-def varied(agent: Agent, **changes: Any) -> Agent:
-    other = copy(agent)
-    other._setup = replace(agent._setup, **changes)
-    return other
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:

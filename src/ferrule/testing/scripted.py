@@ -32,6 +32,7 @@ class ScriptedModel(Model):
         self.requests: list[list[Message]] = []
         self._source = _Playing(script, self.requests)
         self._backend = Structured(self._source)
+        self._arguments = {}
         self._settings, self._api_key, self.binding = Settings(), None, Request(())
 
 

@@ -8,13 +8,14 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.decisions import Approve, Deny
 from ferrule.agent.setup import Setup
 from ferrule.agent.specialists import Specialist
+from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.testing.checks import Check
 from ferrule.testing.faults import with_faults
 from ferrule.testing.interlocutor import Interlocutor, scripted_user, simulated_user
 from ferrule.testing.judge import judge
-from ferrule.testing.mocks import declared_tools, listed_tools, mocked, varied, with_mocks
+from ferrule.testing.mocks import declared_tools, listed_tools, mocked, with_mocks
 from ferrule.testing.outcome import Outcome, Verdict
 from ferrule.testing.scenario import Scenario
 from ferrule.testing.scripted import ScriptedModel

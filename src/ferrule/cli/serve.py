@@ -1,0 +1,97 @@
+"""`ferrule serve`: agents over HTTP."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.variation import varied
+from ferrule.cli import options
+from ferrule.cli.assembly import gather_tools, open_policy, open_store
+from ferrule.cli.logs import set_up_logging
+from ferrule.cli.screen import note
+from ferrule.errors import FerruleError
+from ferrule.tools.discovery import import_file
+
+
+def serve(
+    file: Annotated[
+        Path | None, Argument(help="A Python file that defines agents. Or use --model and --tools.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, Option("--model", "-m", help="The agent's model. Further ones are for the gateway.")
+    ] = None,
+    tools: options.ToolFiles = None,
+    base_url: options.BaseUrl = None,
+    api: options.Api = None,
+    mode: options.Mode = "auto",
+    instructions: options.Instructions = "",
+    toolkits: options.Toolkits = None,
+    mcp: options.McpFiles = None,
+    agents: options.AgentsFile = None,
+    policy: options.PolicyFile = None,
+    environment: options.Environment = None,
+    store: options.StoreAddress = None,
+    host: Annotated[str, Option(help="Any address but loopback needs tokens.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535)] = 8000,
+    tokens: Annotated[
+        list[str] | None, Option("--token", envvar="FERRULE_TOKENS", help="NAME:TOKEN, for one user. Repeatable.")
+    ] = None,
+    hosts: Annotated[list[str] | None, Option("--allow-host", help="A name that the server is reached by.")] = None,
+    origins: Annotated[list[str] | None, Option("--allow-origin", help="A site whose pages may call it.")] = None,
+    rate: Annotated[int, Option(min=1, help="Requests a minute, for each user.")] = 6000,
+    grace: Annotated[int, Option(min=0, help="Seconds that runs get to end when the server is stopped.")] = 30,
+    verbose: options.Verbose = False,
+    log_file: options.LogFile = None,
+) -> None:
+    """Serve agents: a chat page, REST and WebSocket, and a gateway for OpenAI's and Anthropic's clients."""
+    from ferrule.server import access, create_app, process
+
+    set_up_logging(verbose, log_file)
+    named = _named(token for given in tokens or () for token in given.split(",") if token)
+    if not (named or access.is_local(host)):
+        raise FerruleError(f"Anyone who can reach {host} could run your tools. Add --token NAME:TOKEN for each user.")
+    specs: list[str | None] = [*models] if models else [] if file else [None]
+    opened = [options.open_model(spec, base_url=base_url, api=api, mode=mode) for spec in specs]
+    if file and (tools or instructions or toolkits or mcp or agents or policy or environment):
+        raise FerruleError("A file's agents have their own tools, instructions and policy. Leave those options out.")
+    if file:
+        served = _agents_in(file)
+    else:
+        offered = gather_tools(tools, toolkits, mcp=mcp, agents=agents, model=opened[0])
+        served = [Agent(opened[0], offered, instructions=instructions, policy=open_policy(policy, environment))]
+    app = create_app(
+        served,
+        store=open_store(store) if store or not any(agent.store for agent in served) else None,
+        models=opened,
+        tokens=named,
+        hosts=hosts or [host if access.is_local(host) else "*"],  # Tokens, not names, guard a public address.
+        origins=origins or (),
+        requests_per_minute=rate,
+    )
+    listener = process.listen(host, port)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    note(f"Serving {', '.join(agent.name for agent in served)} at {address} (gateway: {address}/v1). Ctrl-C stops.")
+    process.run(app, listener, grace)
+
+
+def _named(tokens: Iterable[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for name, colon, token in (given.partition(":") for given in tokens):
+        # A bare token's chats must still be its own after a restart, without the journal holding the token.
+        name, token = (name, token) if colon else (f"user-{hashlib.sha256(name.encode()).hexdigest()[:12]}", name)
+        if named.setdefault(name, token) != token:
+            raise FerruleError(f"{name} has two tokens. Give each user one.")
+    return named
+
+
+def _agents_in(file: Path) -> list[Agent]:
+    found = {
+        member: name for name, member in vars(import_file(file)).items() if isinstance(member, Agent) and name[0] != "_"
+    }
+    if not found:
+        raise FerruleError(f"{file} defines no Agent. For a file of tools, write --tools {file}.")
+    return [varied(agent, name=name) if agent.name == "agent" else agent for agent, name in found.items()]

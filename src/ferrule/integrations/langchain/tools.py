@@ -1,0 +1,82 @@
+"""Tools, from Ferrule to LangChain and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import Field
+
+from ferrule.agent.direct import call_directly
+from ferrule.agent.hooks import Watchers
+from ferrule.errors import ToolError
+from ferrule.models.history import read_call
+from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish
+from ferrule.store.run import new_id
+from ferrule.tools.offer import Offer, Tools
+from ferrule.tools.policy import Policy
+from ferrule.tools.results import as_data
+from ferrule.tools.tool import Tool
+
+
+def to_langchain(tools: Tools, *, policy: Policy | None = None, hooks: object = None) -> list[BaseTool]:
+    """Each call is checked, governed and audited by Ferrule. Its audit is the `ToolMessage`'s artifact.
+
+    A tool's context is `config["configurable"]["context"]`.
+    """
+    offer, watchers = Offer(tools, policy), Watchers(hooks)
+    return [
+        _Governed(
+            name=tool.name, description=tool.description, args_schema=tool.parameters, offer=offer, watchers=watchers
+        )
+        for tool in offer.tools
+    ]
+
+
+class _Governed(BaseTool):
+    offer: Offer = Field(exclude=True, repr=False)
+    watchers: Watchers = Field(exclude=True, repr=False)
+
+    def _to_args_and_kwargs(
+        self, tool_input: str | dict[str, Any], tool_call_id: str | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        # Whole, so that an argument named `config` is not taken for LangChain's own.
+        return (tool_input, tool_call_id), {}
+
+    def _run(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
+        return finish(self._call(arguments, call_id, config, BLOCKING))
+
+    async def _arun(self, arguments: Any, call_id: str | None, config: RunnableConfig) -> Any:
+        return await self._call(arguments, call_id, config, ASYNCIO)
+
+    async def _call(self, arguments: Any, call_id: str | None, config: RunnableConfig, runtime: Runtime) -> Any:
+        context = config.get("configurable", {}).get("context")
+        asked = read_call(call_id or new_id(), self.name, as_data(arguments))
+        call = await call_directly(self.offer, asked, context, self.watchers, runtime)
+        if call_id is None:
+            if call.record.error:
+                raise ToolException(call.record.error)
+            return call.record.result
+        images = [{"type": "image", "base64": image.base64, "mime_type": image.media_type} for image in call.images]
+        return ToolMessage(
+            [{"type": "text", "text": call.content}, *images] if images else call.content,
+            name=self.name,
+            tool_call_id=call_id,
+            status="success" if call.record.success else "error",
+            artifact=call.record.audit,
+        )
+
+
+def from_langchain(tool: BaseTool) -> Tool[..., Any]:
+    declared = convert_to_openai_tool(tool)["function"]
+
+    async def call(**arguments: Any) -> Any:
+        try:
+            return await tool.ainvoke(arguments)  # LangChain runs a sync tool on a thread.
+        except ToolException as error:
+            raise ToolError(str(error)) from error
+
+    return Tool.from_schema(tool.name, tool.description, declared["parameters"], call, final=tool.return_direct)

@@ -1,0 +1,121 @@
+"""Puts the server together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.variation import varied
+from ferrule.errors import FerruleError
+from ferrule.models.model import Model
+from ferrule.server import chats, gateway, records, sockets, tools
+from ferrule.server.access import Gate, Rate
+from ferrule.server.desk import Desk
+from ferrule.server.replies import Json, RefusalError, refusal
+from ferrule.store.journal import require_name
+from ferrule.store.store import Store
+
+MOST_REQUEST_BYTES = 32 * 2**20
+
+_PAGE = Path(__file__).with_name("page")
+_PAGE_HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-cache",
+}
+
+
+def create_app(
+    agents: Agent | Iterable[Agent],
+    *,
+    store: Store | str | os.PathLike[str] | None = None,
+    models: Iterable[Model | str] = (),
+    tokens: Mapping[str, str] | None = None,
+    hosts: Collection[str] = (),
+    origins: Collection[str] = (),
+    max_request_bytes: int = MOST_REQUEST_BYTES,
+    requests_per_minute: int = 6000,
+    max_runs: int = 1000,
+) -> FastAPI:
+    """A FastAPI app, to run or to mount. `tokens` maps each user's name to their token."""
+    listed = [agents] if isinstance(agents, Agent) else list(agents)
+    if len({agent.name for agent in listed}) < len(listed):
+        raise FerruleError('Give each served agent its own name, as in Agent(..., name="desk").')
+    _require_sound(tokens or {})
+    opened = _one_store(listed, store)
+    desk = Desk([varied(agent, store=opened) for agent in listed], opened, max_runs)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await desk.drain(0)
+
+    # FastAPI's own pages for the schema load their scripts from elsewhere.
+    app = FastAPI(title="Ferrule", version=version("ferrule"), docs_url=None, redoc_url=None, lifespan=lifespan)
+    served = [*(model for agent in listed for model in agent._setup.models), *models]
+    app.state.models = {model.spec: model for model in (m if isinstance(m, Model) else Model(m) for m in served)}
+    app.state.desk, app.state.rate = desk, Rate(requests_per_minute)
+    for router in (gateway.router, chats.router, sockets.router, tools.router, records.router):
+        app.include_router(router)
+
+    @app.get("/health")
+    def health() -> Json:
+        """503 while the server is shutting down or its journal cannot be reached."""
+        if desk.draining:
+            raise RefusalError(503, "The server is shutting down.")
+        opened.chats(limit=1)
+        return Json({"status": "ok"})
+
+    app.add_route("/", lambda _: FileResponse(_PAGE / "index.html", headers=_PAGE_HEADERS), include_in_schema=False)
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    for kind in (FerruleError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
+    app.add_middleware(Gate, tokens or {}, hosts, origins, app.state.rate, max_request_bytes)
+    if origins:
+        app.add_middleware(CORSMiddleware, allow_origins=list(origins), allow_methods=["*"], allow_headers=["*"])
+    return app
+
+
+def _one_store(agents: list[Agent], given: Store | str | os.PathLike[str] | None) -> Store:
+    if given is not None:
+        return given if isinstance(given, Store) else Store(given)
+    stores = {repr(agent.store): agent.store for agent in agents if agent.store}
+    if len(stores) != 1:
+        raise FerruleError(
+            'The server keeps all chats in one journal. Pass it as store=, such as "sqlite:///chats.db".'
+        )
+    return next(iter(stores.values()))
+
+
+def _require_sound(tokens: Mapping[str, str]) -> None:
+    for name, token in tokens.items():
+        require_name(name, "A token's name")
+        if not token or not token.isascii() or token.split() != [token]:
+            raise FerruleError("A token must be ASCII text with no spaces, and cannot be empty.")
+    if len(set(tokens.values())) < len(tokens):
+        raise FerruleError("Two users have the same token. Give each their own.")
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):  # FastAPI's own answer would echo the input.
+        first = error.errors()[0]
+        return refusal(FerruleError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}."))
+    if not isinstance(error, HTTPException):
+        return refusal(error)
+    # FastAPI turns whatever is raised while a body is read into a 400.
+    response = refusal(
+        error.__cause__ if isinstance(error.__cause__, RefusalError) else RefusalError(error.status_code, error.detail)
+    )
+    response.headers.update(error.headers or {})
+    return response

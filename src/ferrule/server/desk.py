@@ -1,0 +1,185 @@
+"""The server's agents and their runs. A run belongs to the server, so it goes on when its client drops."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakValueDictionary
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.chat import Chat
+from ferrule.agent.decisions import Decisions
+from ferrule.errors import ChatBusyError, FerruleError
+from ferrule.messages import Message
+from ferrule.runtime import ASYNCIO
+from ferrule.server import shapes
+from ferrule.server.feed import Feed, Numbered
+from ferrule.server.replies import RefusalError, error_body
+from ferrule.server.shapes import Shape
+from ferrule.store.run import Run
+from ferrule.store.store import Store
+from ferrule.tools.names import suggestion
+from ferrule.usage import Usage
+
+log = logging.getLogger("ferrule.server")
+
+_KEEP_SECONDS, _POLL_SECONDS, _EVERYTHING = 30, 0.5, 10**9
+
+
+@dataclass
+class Live:
+    feed: Feed
+    chat: Chat
+    task: asyncio.Task[Run | FerruleError]
+
+
+class Desk:
+    def __init__(self, agents: Sequence[Agent], store: Store, most_runs: int) -> None:
+        self.agents, self.store = {agent.name: agent for agent in agents}, store
+        self.draining = False
+        self._most_runs = most_runs
+        self._live: dict[str, Live] = {}
+        self._feeds: dict[str, Feed] = {}  # Kept for a while after the run, for clients that reconnect.
+        self._started: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    def agent(self, name: str | None) -> Agent:
+        if name is None and self.agents:
+            return next(iter(self.agents.values()))
+        if name not in self.agents:
+            raise RefusalError(404, f"There is no agent {name!r:.80} here.{suggestion(name or '', self.agents)}")
+        return self.agents[name]
+
+    def open(self, id: str, owner: str | None, agent: str | None = None) -> tuple[Chat, Shape]:
+        """A chat and how it stands in the journal. This blocks."""
+        summary, runs = self.store.chat(id, owner=owner), self.store.runs(chat=id, limit=_EVERYTHING)
+        latest = runs[0].agent if runs and runs[0].agent in self.agents else None
+        chat = self.chat(self.agent(agent or latest), id, owner)
+        run = chat.run
+        return chat, shapes.of_summary(summary) | {
+            "type": "snapshot",
+            "agent": self.agent(agent or latest).name,
+            "status": runs[0].status if runs else "new",
+            "reason": runs[0].reason if runs else None,
+            "messages": [shapes.of_message(message, whole=False) for message in (run.messages if run else ())],
+            "audits": self.store.audits(chat=id, limit=_EVERYTHING) if runs else [],
+            "pending": list(map(shapes.of_call, run.pending if run else ())),
+            "usage": shapes.of_usage(sum((each.usage for each in runs), Usage())),
+        }
+
+    def chat(self, agent: Agent, id: str | None, owner: str | None) -> Chat:
+        """Tools learn who is asking: the context is their name, or what the agent's factory makes of `chat.owner`."""
+        return agent.chat(id, owner=owner, context=None if agent._setup.context_factory else owner)
+
+    async def start(self, id: str, owner: str | None, opening: Message | Decisions, agent: str | None = None) -> Live:
+        chat, state = await ASYNCIO.offload(partial(self.open, id, owner, agent))
+        if id in self._live or state["status"] == "running":
+            raise ChatBusyError("This chat is still answering. Wait for it, or cancel its run.")
+        self.require_room()
+        if not isinstance(opening, Message):
+            _require_pending(opening, state)
+        feed = self._feeds[id] = Feed(state["owner"], state | {"status": "running"})
+        if isinstance(opening, Message):
+            feed.add({"type": "message", "message": shapes.of_message(opening, whole=True)})
+        live = self._live[id] = Live(feed, chat, asyncio.create_task(self._run(chat, opening, feed)))
+        live.task.add_done_callback(partial(self._ended, id, feed))
+        if started := self._started.pop(id, None):
+            started.set()
+        return live
+
+    def require_room(self) -> None:
+        if self.draining or len(self._live) >= self._most_runs:
+            why = "is shutting down" if self.draining else f"is at its limit of {self._most_runs:,} runs at once"
+            raise RefusalError(503, f"The server {why}. Try again shortly.", 1)
+
+    async def _run(self, chat: Chat, opening: Message | Decisions, feed: Feed) -> Run | FerruleError:
+        try:
+            async with aclosing(chat.astream(opening)) as events:
+                async for event in events:
+                    if not isinstance(event, Run):
+                        feed.add(shapes.of_event(event))
+            assert isinstance(event, Run)
+            return event
+        except asyncio.CancelledError as cancelled:
+            if isinstance(run := getattr(cancelled, "run", None), Run):
+                return run
+            raise
+        except FerruleError as error:
+            return error
+        except Exception:
+            log.exception("A run failed unexpectedly.")
+            return RefusalError(500, "The run failed unexpectedly. The server's log says how.")
+
+    def _ended(self, id: str, feed: Feed, task: asyncio.Task[Run | FerruleError]) -> None:
+        del self._live[id]  # First, so that a client may go on as soon as it hears of the end.
+        outcome = outcome_of(task)
+        if isinstance(outcome, FerruleError):
+            feed.add(error_body(outcome))
+        else:
+            run = shapes.of_run(outcome)
+            for call in run["pending"]:
+                feed.add({"type": "approval_needed", "call": call})
+            feed.add({"type": "run_finished", "run": run})
+        feed.close()
+        asyncio.get_running_loop().call_later(_KEEP_SECONDS, self.forget, id, feed.key)
+
+    def forget(self, id: str, key: str | None = None) -> None:
+        if id in self._feeds and key in (None, self._feeds[id].key):
+            del self._feeds[id]
+
+    async def cancel(self, id: str, owner: str | None) -> None:
+        if (live := self._live.get(id)) and owner in (None, live.feed.owner):
+            live.task.cancel()
+            await asyncio.wait([live.task])
+        elif (await ASYNCIO.offload(partial(self.open, id, owner)))[1]["status"] == "running":
+            raise ChatBusyError("Another process has this run. Send the request to that one.")
+
+    async def follow(self, id: str, owner: str | None, last_event: str | None) -> AsyncIterator[list[Numbered]]:
+        """What a client has missed, and then the rest of the run. It begins with a snapshot unless it can go on."""
+        shown = None
+        while True:
+            feed = self._feeds.get(id)
+            if feed and owner in (None, feed.owner) and ((place := feed.place_after(last_event)) or not feed.closed):
+                async for batch in feed.read(place or 0):
+                    yield batch
+                return
+            _, state = await ASYNCIO.offload(partial(self.open, id, owner))
+            if id in self._live:  # It began meanwhile.
+                continue
+            yield [("", state)] if state != shown else []
+            if state["status"] != "running":
+                return
+            shown = state  # Another process has the run, so only the journal tells how it goes.
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def next_feed(self, id: str, after: Feed | None) -> Feed:
+        while (feed := self._feeds.get(id)) is None or feed is after:
+            started = self._started.setdefault(id, asyncio.Event())
+            await started.wait()
+        return feed
+
+    def latest_feed(self, id: str) -> Feed | None:
+        return self._feeds.get(id)
+
+    async def drain(self, grace: float) -> None:
+        """Take no more runs, give those under way time to end, and then cancel them."""
+        self.draining = True
+        if tasks := [live.task for live in self._live.values()]:
+            for task in (await asyncio.wait(tasks, timeout=grace))[1]:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+
+def outcome_of(task: asyncio.Task[Run | FerruleError]) -> Run | FerruleError:
+    return RefusalError(409, "The run was cancelled before it began.") if task.cancelled() else task.result()
+
+
+def _require_pending(decisions: Decisions, state: Shape) -> None:
+    pending = [call["id"] for call in state["pending"]]
+    if state["status"] not in ("paused", "interrupted"):
+        raise ChatBusyError("Nothing in this chat waits for a decision.")
+    if not decisions.keys() <= set(pending):
+        raise FerruleError(f"Decide by the id of a pending call: {', '.join(pending) or 'there is none'}.")

@@ -1,0 +1,42 @@
+"""OpenAI's and Anthropic's protocols in front of any Ferrule model. The client's tools are never run here."""
+
+import time
+
+from fastapi import APIRouter, Request, Response
+
+from ferrule.models.tokens import estimate_tokens
+from ferrule.server.gateway import chat, messages
+from ferrule.server.gateway.answering import answer
+from ferrule.server.replies import Json
+
+router = APIRouter(prefix="/v1", tags=["gateway"])
+
+_STARTED = int(time.time())
+
+
+@router.post("/chat/completions")
+async def chat_completions(body: chat.Body, http: Request) -> Response:
+    return await answer(chat.read(body), chat.Writer(body), http)
+
+
+@router.post("/messages")
+async def create_message(body: messages.Body, http: Request) -> Response:
+    return await answer(messages.read(body), messages.Writer(body), http)
+
+
+@router.post("/messages/count_tokens")
+def count_tokens(body: messages.Body) -> Json:
+    """An estimate."""
+    return Json({"input_tokens": estimate_tokens(messages.read(body).request)})
+
+
+@router.get("/models")
+async def list_models(http: Request) -> Json:
+    """In a shape that both protocols' clients read."""
+    specs = list(http.app.state.models) or [None]
+    made = {"created": _STARTED, "created_at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_STARTED))}
+    data = [
+        {"id": spec, "display_name": spec, "object": "model", "type": "model", "owned_by": "ferrule", **made}
+        for spec in http.app.state.models
+    ]
+    return Json({"object": "list", "data": data, "has_more": False, "first_id": specs[0], "last_id": specs[-1]})

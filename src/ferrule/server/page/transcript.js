@@ -1,0 +1,79 @@
+// A chat's messages and cards, drawn from a snapshot and kept current by events.
+
+import { Card } from "./card.js";
+import { h } from "./dom.js";
+import { markdown } from "./markdown.js";
+
+export class Transcript {
+  constructor(decide) {
+    this.element = h("div.transcript", { role: "log", ariaLabel: "Conversation" });
+    this.decide = decide;
+    this.cards = new Map();
+    this.speaking = new Map(); // The text that is being written, by kind and by the call that it belongs under.
+  }
+
+  snapshot(chat) {
+    this.element.replaceChildren();
+    this.cards.clear();
+    this.speaking.clear();
+    for (const message of chat.messages) this.message(message);
+    for (const audit of chat.audits) {
+      const known = this.cards.get(audit.id)?.call.result;
+      this.call({ ...audit, name: audit.tool_name, state: "finished", result: known ?? audit.result_summary });
+    }
+    if (chat.status !== "running") for (const call of chat.pending) this.call(call);
+  }
+
+  message(message) {
+    if (message.hint || message.role === "system") return;
+    if (message.role === "user") return this.element.append(h("div.user", {}, message.content));
+    if (message.role === "tool") {
+      const outcome = message.is_error ? { error: message.content } : { result: message.content, success: true };
+      return this.call({ id: message.tool_call_id, state: "finished", images: message.images, ...outcome });
+    }
+    this.write({ type: "reasoning", text: message.reasoning });
+    this.write({ type: "text", text: message.content });
+    this.endStep();
+    for (const call of message.tool_calls) this.call(call);
+  }
+
+  write({ type, text, parent }) {
+    if (!text) return;
+    const key = `${type}/${parent ?? ""}`;
+    if (!this.speaking.has(key)) {
+      const element = h("div.prose");
+      this.place(parent).append(type === "text" ? element : h("details.thinking", {}, h("summary", {}, "Reasoning"), element));
+      this.speaking.set(key, { element, text: "" });
+    }
+    const speech = this.speaking.get(key);
+    speech.text += text;
+    speech.frame ??= requestAnimationFrame(() => {
+      speech.frame = null;
+      speech.element.replaceChildren(...markdown(speech.text));
+    });
+  }
+
+  endStep(parent) {
+    for (const type of ["text", "reasoning"]) this.speaking.delete(`${type}/${parent ?? ""}`);
+  }
+
+  call(changes) {
+    this.card(changes.id, changes.parent).update(changes);
+  }
+
+  card(id, parent) {
+    if (!this.cards.has(id)) this.cards.set(id, new Card(this.decide));
+    const card = this.cards.get(id);
+    // A specialist's calls can be heard of before the call that they belong under.
+    if (!card.element.parentNode || (parent && card.element.parentNode === this.element)) this.place(parent).append(card.element);
+    return card;
+  }
+
+  place(parent) {
+    return parent ? this.card(parent).nested : this.element;
+  }
+
+  remark(text, ...more) {
+    this.element.append(h("p.remark", {}, text, more));
+  }
+}

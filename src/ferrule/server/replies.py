@@ -1,0 +1,69 @@
+"""How the server answers, and how it refuses."""
+
+import json
+from collections.abc import AsyncIterable
+from typing import Any
+
+from starlette.responses import JSONResponse, StreamingResponse
+
+from ferrule import errors
+
+_STATUSES: tuple[tuple[type[Exception], int], ...] = (
+    (errors.NoSuchChatError, 404),
+    (errors.ChatBusyError, 409),
+    (errors.StoreError, 503),
+    (errors.RateLimitError, 429),
+    (errors.BadRequestError, 400),
+    (errors.OverloadedError, 503),
+    (errors.ProviderError, 502),  # A provider's 401 is about the server's key, not the client's.
+)
+_KINDS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    502: "api_error",
+    503: "overloaded_error",
+}
+
+
+class RefusalError(errors.FerruleError):
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after
+
+
+def dumps(value: Any) -> str:
+    """ASCII, since half of a surrogate pair from a model or a client has no UTF-8."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return dumps(content).encode()
+
+
+def status_of(error: Exception) -> int:
+    if isinstance(error, RefusalError):
+        return error.status
+    return next((status for kind, status in _STATUSES if isinstance(error, kind)), 400)
+
+
+def error_body(error: Exception) -> dict[str, Any]:
+    """One shape that is both OpenAI's and Anthropic's."""
+    kind = _KINDS.get(status_of(error), "invalid_request_error")
+    code = "context_length_exceeded" if isinstance(error, errors.ContextTooLongError) else None
+    return {"type": "error", "error": {"type": kind, "message": str(error), "code": code, "param": None}}
+
+
+def refusal(error: Exception) -> Json:
+    status, wait = status_of(error), getattr(error, "retry_after", None)
+    headers = {"retry-after": str(int(wait) + 1)} if wait else {}
+    return Json(error_body(error), status, headers | ({"www-authenticate": "Bearer"} if status == 401 else {}))
+
+
+def event_stream(pieces: AsyncIterable[str]) -> StreamingResponse:
+    headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+    return StreamingResponse(pieces, media_type="text/event-stream", headers=headers)

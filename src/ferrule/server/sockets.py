@@ -1,0 +1,78 @@
+"""A chat over one WebSocket: the same events as the stream, and commands the other way."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from pydantic import ValidationError
+
+from ferrule.errors import FerruleError
+from ferrule.runtime import ASYNCIO
+from ferrule.server.bodies import Approvals, Owner, Question, TheDesk
+from ferrule.server.desk import Desk
+from ferrule.server.feed import Numbered
+from ferrule.server.replies import dumps, error_body
+
+router = APIRouter()
+
+_COMMANDS = (
+    'Send JSON: {"type": "message", "content": ...}, {"type": "approvals", "decisions": ...} or {"type": "cancel"}.'
+)
+
+
+@router.websocket("/api/chats/{id}/socket")
+async def converse(socket: WebSocket, id: str, desk: TheDesk, owner: Owner, after: str | None = None) -> None:
+    try:
+        await ASYNCIO.offload(partial(desk.store.chat, id, owner=owner))
+    except FerruleError:
+        await socket.close(1008)
+        return
+    await socket.accept("ferrule" if "ferrule" in socket.scope.get("subprotocols", ()) else None)
+    caught_up = asyncio.Event()
+    telling = asyncio.create_task(_tell(socket, desk, id, owner, after, caught_up))
+    try:
+        await caught_up.wait()
+        while (received := await socket.receive())["type"] == "websocket.receive":
+            try:
+                socket.app.state.rate.spend(owner or (socket.client and (socket.client.host,)))
+                await _obey(received.get("text") or received.get("bytes") or "", desk, id, owner)
+            except FerruleError as error:
+                await socket.send_text(dumps(error_body(error)))
+    except WebSocketDisconnect:
+        pass
+    finally:
+        telling.cancel()
+
+
+async def _obey(text: str | bytes, desk: Desk, id: str, owner: str | None) -> None:
+    try:
+        fields = json.loads(text)
+        if (kind := fields.pop("type")) == "cancel":
+            return await desk.cancel(id, owner)
+        command = {"message": Question, "approvals": Approvals}[kind](**fields)
+    except (ValidationError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise FerruleError(_COMMANDS) from None
+    await desk.start(id, owner, command.opening(), getattr(command, "agent", None))
+
+
+async def _tell(
+    socket: WebSocket, desk: Desk, id: str, owner: str | None, after: str | None, caught_up: asyncio.Event
+) -> None:
+    async def send(batches: AsyncIterator[list[Numbered]]) -> None:
+        async for batch in batches:
+            caught_up.set()
+            for event_id, event in batch:
+                await socket.send_text(dumps(event | {"event_id": event_id}))
+
+    with suppress(WebSocketDisconnect, FerruleError, RuntimeError):
+        try:
+            seen = desk.latest_feed(id)
+            await send(desk.follow(id, owner, after))
+        finally:
+            caught_up.set()
+        while True:
+            seen = await desk.next_feed(id, seen)
+            await send(seen.read())

@@ -1,0 +1,44 @@
+"""Routes for agents and their tools."""
+
+from dataclasses import replace
+
+from fastapi import APIRouter
+
+from ferrule.agent.decisions import Approve, Deny
+from ferrule.agent.variation import varied
+from ferrule.runtime import ASYNCIO
+from ferrule.server import shapes
+from ferrule.server.bodies import Name, Owner, TheDesk, Trial
+from ferrule.server.replies import Json, RefusalError
+from ferrule.testing.scripted import ScriptedModel
+
+router = APIRouter(prefix="/api", tags=["tools"])
+
+
+@router.get("/agents")
+def list_agents(desk: TheDesk) -> Json:
+    return Json([{"name": name, "model": agent.model.spec} for name, agent in desk.agents.items()])
+
+
+@router.get("/tools")
+def list_tools(desk: TheDesk, agent: Name = None) -> Json:
+    """All that the agent's policy allows."""
+    return Json(list(map(shapes.of_tool, desk.agent(agent).tools)))
+
+
+@router.post("/tools/{name:path}")
+async def try_tool(name: str, body: Trial, desk: TheDesk, owner: Owner) -> Json:
+    """One call by hand. It goes through the loop, so it is checked, governed and journalled as a model's is."""
+    agent = desk.agent(body.agent)
+    if name not in [tool.name for tool in await ASYNCIO.offload(lambda: agent.tools)]:
+        raise RefusalError(404, f"There is no tool {name!r:.80}.")
+    desk.require_room()
+    hand = ScriptedModel([{"name": name, "arguments": body.arguments}, "That call was made by hand."])
+    rules = replace(agent._setup.rules, output=None, tool_choice="auto")
+    chat = desk.chat(varied(agent, models=[hand], rules=rules), None, owner)
+    run = await chat.aask(f"Try {name}")
+    while run.pending:
+        unapproved = Deny("It needs approval. Try it again with approve.")
+        approvable = {call.id for call in run.pending if body.approve and call.state == "needs_approval"}
+        run = await chat.aresume({call.id: Approve() if call.id in approvable else unapproved for call in run.pending})
+    return Json(shapes.of_call(run.calls[-1]))

@@ -1,0 +1,166 @@
+import os
+
+import anthropic
+import openai
+import pytest
+
+from ferrule import Agent, Model
+from tests.server.conftest import running
+from tests.support.script import Calls, Say, failure
+
+SCHEMA = {"type": "object", "properties": {"item": {"type": "string"}}, "required": ["item"]}
+STOCK = {"name": "stock", "description": "How many of an item are in stock."}
+QUESTION = {"role": "user", "content": "How many hammers are in stock?"}
+
+
+def through_openai(url, spec, stream):
+    chat = openai.OpenAI(
+        base_url=f"{url}/v1", api_key="unused", max_retries=0, _strict_response_validation=True
+    ).chat.completions
+    messages, calls = [QUESTION], []
+    for _ in range(4):
+        asked = {
+            "model": spec,
+            "messages": messages,
+            "tools": [{"type": "function", "function": STOCK | {"parameters": SCHEMA}}],
+        }
+        if stream:
+            with chat.stream(**asked, stream_options={"include_usage": True}) as events:
+                completion = events.get_final_completion()
+        else:
+            completion = chat.create(**asked)
+        (choice,) = completion.choices
+        assert completion.usage.prompt_tokens > 0
+        if choice.finish_reason != "tool_calls":
+            break
+        calls += [call.function.arguments for call in choice.message.tool_calls]
+        messages += [
+            choice.message,
+            *({"role": "tool", "tool_call_id": call.id, "content": "417"} for call in choice.message.tool_calls),
+        ]
+    return calls, choice.message.content
+
+
+def through_anthropic(url, spec, stream):
+    api = anthropic.Anthropic(base_url=url, api_key="unused", max_retries=0, _strict_response_validation=True).messages
+    messages, calls = [QUESTION], []
+    for _ in range(4):
+        asked = {"model": spec, "max_tokens": 200, "messages": messages, "tools": [STOCK | {"input_schema": SCHEMA}]}
+        if stream:
+            with api.stream(**asked) as events:
+                message = events.get_final_message()
+        else:
+            message = api.create(**asked)
+        assert message.usage.input_tokens + message.usage.cache_read_input_tokens > 0
+        if message.stop_reason != "tool_use":
+            break
+        uses = [block for block in message.content if block.type == "tool_use"]
+        calls += [use.input for use in uses]
+        results = [{"type": "tool_result", "tool_use_id": use.id, "content": "417"} for use in uses]
+        messages += [{"role": "assistant", "content": message.content}, {"role": "user", "content": results}]
+    return calls, message.content[0].text
+
+
+def through_pydantic_ai(url, spec, stream):
+    pydantic_ai = pytest.importorskip("pydantic_ai")
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    def stock(item: str) -> str:
+        """How many of an item are in stock."""
+        calls.append(item)
+        return "417"
+
+    async def watch(_, events):
+        async for _ in events:
+            pass
+
+    calls = []
+    agent = pydantic_ai.Agent(
+        OpenAIChatModel(spec, provider=OpenAIProvider(base_url=f"{url}/v1", api_key="unused")), tools=[stock]
+    )
+    return calls, agent.run_sync(QUESTION["content"], event_stream_handler=watch if stream else None).output
+
+
+every_client = pytest.mark.parametrize("loop", [through_openai, through_anthropic, through_pydantic_ai])
+both_ways = pytest.mark.parametrize("stream", [False, True])
+
+
+@every_client
+@both_ways
+def test_a_client_gets_only_repaired_and_valid_calls(server, client, loop, stream):
+    leaked = 'Looking. <tool_call>{"name": "Stock", "arguments": {"Item": "hammer"}}</tool_call>'
+    server.play(Calls("stock", {"thing": "hammer"}), leaked, "417 hammers.")
+    calls, text = loop(str(client.base_url), "compatible:scripted", stream)
+    assert (len(calls), text) == (1, "417 hammers.")
+    assert "hammer" in str(calls[0])
+    assert "unknown argument 'thing'" in server.requests[1].results[0]
+    assert server.requests[2].results == ["417"]
+
+
+@pytest.fixture(scope="module")
+def small_model():
+    if not (url := os.environ.get("FERRULE_TEST_NO_TOOLS_URL")):
+        pytest.skip("needs a llama-server with SmolLM2-360M at FERRULE_TEST_NO_TOOLS_URL")
+    return Model("llamacpp:SmolLM2-360M-Instruct", base_url=url, temperature=0, max_tokens=200)
+
+
+@every_client
+@both_ways
+def test_a_real_model_with_no_tool_support_completes_a_loop(app_for, small_model, loop, stream):
+    assert not small_model.supports_tool_calling
+    with running(app_for(Agent(small_model))) as client:
+        calls, text = loop(str(client.base_url), small_model.spec, stream)
+    assert "hammer" in str(calls[0]).lower()
+    assert "417" in text
+
+
+def test_settings_pass_through_and_the_servers_own_tools_stay_out(server, client):
+    server.play(Say("Hel", finish="length"), Calls("final_answer", {"item": "a"}))
+    api = openai.OpenAI(base_url=f"{client.base_url}/v1", api_key="unused")
+    asked = {"model": "compatible:scripted", "messages": [{"role": "developer", "content": "Be brief."}, QUESTION]}
+    assert (
+        api.chat.completions.create(**asked, temperature=0.5, max_completion_tokens=2, stop="x")
+        .choices[0]
+        .finish_reason
+        == "length"
+    )
+    body = server.requests[0].body
+    assert (body["temperature"], body["max_tokens"], body["stop"], "tools" in body) == (0.5, 2, ["x"], False)
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}
+    assert api.chat.completions.create(**asked, response_format=wanted).choices[0].message.content == '{"item": "a"}'
+
+
+@pytest.mark.parametrize(("sdk", "loop"), [(openai, through_openai), (anthropic, through_anthropic)])
+@both_ways
+def test_errors_are_each_sdks_own(server, client, sdk, loop, stream):
+    url = str(client.base_url)
+    with pytest.raises(sdk.NotFoundError, match="It serves: compatible:scripted"):
+        loop(url, "local:some/other-model", stream)
+    server.play(failure(429, "wait"), failure(400, "prompt is too long"), *[Calls("nope")] * 3, Say("Hello", cut=True))
+    for kind, said in [
+        (sdk.RateLimitError, "wait"),
+        (sdk.BadRequestError, "too long"),
+        (sdk.InternalServerError, "no valid call"),
+    ]:
+        with pytest.raises(kind, match=said):
+            loop(url, "compatible:scripted", stream)
+    if stream:
+        with pytest.raises(sdk.APIError, match="broke off"):
+            loop(url, "compatible:scripted", stream)
+
+
+def test_both_sdks_list_the_models_and_no_image_is_fetched(server, client):
+    url = str(client.base_url)
+    for api in (
+        openai.OpenAI(base_url=f"{url}/v1", api_key="unused"),
+        anthropic.Anthropic(base_url=url, api_key="unused"),
+    ):
+        assert [model.id for model in api.models.list()] == ["compatible:scripted"]
+    assert api.messages.count_tokens(model="compatible:scripted", messages=[QUESTION]).input_tokens > 5
+    picture = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": f"{server.url}/v1/messages"}}]}
+    assert (
+        client.post("/v1/chat/completions", json={"model": "compatible:scripted", "messages": [picture]}).status_code
+        == 400
+    )
+    assert not server.requests

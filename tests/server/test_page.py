@@ -1,0 +1,142 @@
+"""The page, in Chromium."""
+
+import shutil
+
+import pytest
+
+from tests.support.script import Calls, Say, failure
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=20_000)
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    opened, errors, requested = browser.new_page(), [], []
+    opened.on("pageerror", lambda error: errors.append(error))
+    opened.on("request", lambda request: requested.append(request.url))
+    yield opened
+    opened.close()
+    assert not errors
+    assert all(url.startswith("http://127.0.0.1:") for url in requested)
+
+
+def say(page, text):
+    expect(page.get_by_role("button", name="Send", exact=True)).to_be_visible()
+    page.get_by_label("Message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def card(page, state):
+    return page.locator(f'.card[data-state="{state}"]')
+
+
+def test_calls_approvals_failures_and_markup(server, serve, page):
+    answer = f"**Cold**, see [this](javascript:alert(1)) ![x]({server.url}/pixel) {MARKUP}\n\n- a\n  - b\n\n| x | y |\n|--|--|\n| 1 | 2 |"
+    server.play(Say(calls=[Calls("weather", {"City": MARKUP}), Calls("weather", {"city": "Atlantis"})]), answer)
+    page.goto(serve().url)
+    say(page, f"Weather? {MARKUP}")
+    expect(page.locator(".prose strong")).to_have_text("Cold")
+    expect(card(page, "failed")).to_contain_text("No such city.")
+    for shown in ("repaired", f"snow in {MARKUP}"):
+        expect(card(page, "ok")).to_contain_text(shown)
+    expect(page.locator(".prose li li, .prose td")).to_have_text(["b", "1", "2"])
+    expect(page.locator("#usage")).to_have_text("30 tokens")
+    assert page.locator("main img, main script, #chats img, a[href^=javascript]").count() == 0
+    assert page.evaluate("window.ran") is None
+
+    server.play(
+        Calls("refund", {"amount": 500}), Calls("refund", {"amount": 9}), "Refunded once.", failure(400, "Out of order")
+    )
+    say(page, "Refund")
+    page.get_by_label("Arguments").fill('{"amount": "lots"}')
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".remark")).to_contain_text("do not fit")
+    page.get_by_label("Arguments").fill('{"amount": 50}')
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(card(page, "ok").last).to_contain_text("refunded 50")
+    expect(card(page, "waiting")).to_contain_text("amount: 9")
+    page.get_by_label("Reason").fill("Once is enough.")
+    page.get_by_role("button", name="Deny").click()
+    expect(page.locator(".prose").last).to_have_text("Refunded once.")
+    assert "Once is enough." in server.requests[2].results[-1]
+    say(page, "More")
+    expect(page.locator(".remark")).to_contain_text("Out of order")
+
+    page.get_by_role("link", name="Tools").click()
+    page.get_by_text("Current weather.").first.click()
+    page.get_by_label("city").fill("Oslo")
+    page.keyboard.press("Enter")
+    expect(card(page, "ok")).to_contain_text("snow in Oslo")
+    page.get_by_role("link", name="Analytics").click()
+    expect(page.locator(".tile b").first).to_have_text("5")
+
+
+def test_a_reload_a_stop_and_a_restart_in_mid_run(server, serve, page, tmp_path):
+    served = serve()
+    server.play(Say("One moment.", [Calls("slow")]), "All done.", Calls("slow"), Calls("slow"), "Recovered.")
+    page.goto(served.url)
+    say(page, "Go")
+    expect(card(page, "running")).to_contain_text("Calling slow…")
+    page.reload()
+    expect(card(page, "running")).to_contain_text("working")
+    (tmp_path / "go").touch()
+    expect(page.locator(".user, .prose")).to_have_text(["Go", "One moment.", "All done."])
+    (tmp_path / "go").unlink()
+
+    say(page, "Again")
+    expect(card(page, "running")).to_contain_text("working")
+    page.get_by_role("button", name="Stop").click()
+    expect(card(page, "failed")).to_contain_text("outcome is unknown")
+
+    say(page, "Once more")
+    expect(card(page, "running")).to_contain_text("working")
+    served.kill()
+    expect(page.locator("#notice")).to_contain_text("Reconnecting")
+    serve(port=served.port)
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".user, .prose")).to_have_text(
+        ["Go", "One moment.", "All done.", "Again", "Once more", "Recovered."]
+    )
+
+
+SPECIALISTS = """
+from ferrule import Agent, Model
+from tools import weather
+
+_model = Model("compatible:scripted", base_url="{url}")
+lead = Agent(_model, [Agent(_model, [weather], name="scout").as_tool()])
+"""
+
+
+def test_a_token_a_specialist_and_a_phone(server, serve, page, tmp_path):
+    (tmp_path / "agents.py").write_text(SPECIALISTS.format(url=server.url))
+    server.play(
+        Calls("scout", {"task": "Look"}), Calls("weather", {"city": "Oslo"}), "I saw snow.", "Snow. " + "x" * 300
+    )
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(serve("agents.py", "--token", "user:the-token").url)
+    page.get_by_label("Token").fill("the-token")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("What can I do for you?")).to_be_visible()
+    say(page, "Weather?")
+    expect(page.locator(".nested .prose")).to_have_text("I saw snow.")
+    expect(page.locator(".transcript > .prose")).to_contain_text("Snow.")
+    assert page.evaluate("scroller.scrollWidth <= 360 && document.body.scrollWidth <= 360")
+    page.get_by_label("Menu").click()
+    page.get_by_role("link", name="New chat").click()
+    page.get_by_label("Menu").click()
+    page.get_by_role("link", name="Weather?").click()
+    expect(page.locator(".nested .card")).to_contain_text("snow in Oslo")

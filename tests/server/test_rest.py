@@ -1,0 +1,254 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from fastapi import FastAPI
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from ferrule import Agent, FerruleError, Policy
+from ferrule.server import create_app
+from tests.server.conftest import read_events, running
+from tests.support.script import Calls, Say, failure
+
+OSLO = Calls("weather", {"city": "Oslo"})
+
+
+def new_chat(client, prefix="", **options):
+    return f"{prefix}/api/chats/" + client.post(f"{prefix}/api/chats", **options).json()["id"]
+
+
+def until(events, kind):
+    seen = []
+    for event in events:
+        seen.append(event)
+        if event["type"] == kind:
+            return seen
+    raise AssertionError(seen)
+
+
+def test_a_chat_runs_is_accounted_for_and_survives_a_restart(server, app_for):
+    server.play(OSLO, "Cold.", "Again.")
+    with running(app_for()) as client:
+        chat = new_chat(client, json={"title": "Weather"})
+        run = client.post(f"{chat}/messages", json={"content": "Coat?"}).json()
+        assert (run["status"], run["calls"][0]["result"], run["usage"]["input_tokens"]) == (
+            "done",
+            {"city": "Oslo", "asker": None},
+            20,
+        )
+    with running(app_for()) as client:
+        assert [message["role"] for message in client.get(f"{chat}/messages").json()] == [
+            "user",
+            "assistant",
+            "tool",
+            "assistant",
+        ]
+        assert client.post(f"{chat}/messages", json={"content": "More"}).json()["text"] == "Again."
+        assert len(server.requests[2].body["messages"]) == 5
+        assert client.get(chat).json()["usage"]["input_tokens"] == 30
+        assert [each["title"] for each in client.get("/api/chats").json()] == ["Weather"]
+        assert [each["calls"] for each in client.get("/api/runs").json()] == [0, 1]
+        assert client.get(f"/api/runs/{run['id']}").json()["audits"] == client.get("/api/audits").json() != []
+        assert client.get("/api/analytics").json()[0]["tool_name"] == "weather"
+        assert (client.delete(chat).status_code, client.get(chat).status_code) == (204, 404)
+        assert client.get("/health").json() == {"status": "ok"}
+
+
+def test_an_approval_is_edited_checked_and_run_once(server, client, chat):
+    server.play(Calls("refund", {"amount": 500}, "r"), "Done.")
+    with client.stream("POST", f"{chat}/messages", json={"content": "Refund", "stream": True}) as response:
+        *_, needed, finished = read_events(response)
+    assert (needed["type"], finished["run"]["status"]) == ("approval_needed", "paused")
+    assert client.get(f"{chat}/approvals").json() == [needed["call"]]
+
+    def decide(arguments, id="r"):
+        return client.post(f"{chat}/approvals", json={"decisions": {id: {"action": "approve", "arguments": arguments}}})
+
+    assert (decide({"amount": "lots"}).status_code, decide(None, "other").status_code) == (400, 400)
+    with ThreadPoolExecutor() as pool:
+        won, lost = sorted(pool.map(decide, [{"amount": 50}] * 2), key=lambda response: response.status_code)
+    assert won.json()["calls"][0]["result"] == "refunded 50"
+    assert lost.is_client_error
+
+
+def test_a_client_that_drops_catches_up_with_nothing_lost_or_repeated(server, client, chat, gate):
+    server.play(Say("One moment.", [Calls("slow")]), "All done.")
+    with client.stream("POST", f"{chat}/messages", json={"content": "Go", "stream": True}) as response:
+        before = until(read_events(response), "progress")
+    assert client.post(f"{chat}/messages", json={"content": "Hello?"}).status_code == 409
+    with client.stream("GET", f"{chat}/events") as fresh:
+        events = read_events(fresh)
+        assert until(events, "progress")[0]["type"] == "snapshot"
+        gate.set()
+        until(events, "run_finished")
+    with client.stream("GET", f"{chat}/events", headers={"last-event-id": before[-1]["event_id"]}) as response:
+        after = list(read_events(response))
+    assert [event["type"] for event in after] == [
+        "call_finished",
+        "step_finished",
+        "text",
+        "step_finished",
+        "run_finished",
+    ]
+    assert "".join(event["text"] for event in before + after if event["type"] == "text") == "One moment.All done."
+    with client.stream("GET", f"{chat}/events", headers={"last-event-id": "forgotten:3"}) as response:
+        (snapshot,) = read_events(response)
+    assert (snapshot["status"], len(snapshot["messages"])) == ("done", 4)
+
+
+@pytest.mark.parametrize(("entry", "at"), [(Calls("slow"), "progress"), (Say("late", delay=1), "message")])
+def test_a_run_can_be_cancelled(server, client, chat, entry, at):
+    server.play(entry, entry)
+    with client.stream("POST", f"{chat}/messages", json={"content": "Go", "stream": True}) as response:
+        until(events := read_events(response), at)
+        assert client.post(f"{chat}/cancel").status_code == 204
+        last = list(events)[-1]
+    assert "cancelled" in (last.get("run", {}).get("status") or last["error"]["message"])
+    assert client.get(chat).json()["status"] in ("cancelled", "new")
+
+
+def test_a_providers_failure_is_an_error_response_or_event(server, client, chat):
+    server.play(failure(401, "bad key"), failure(429, "wait", {"retry-after": "7"}), failure(500, "down"))
+    assert client.post(f"{chat}/messages", json={"content": "Go"}).status_code == 502
+    assert client.post(f"{chat}/messages", json={"content": "Go"}).headers["retry-after"] == "8"
+    with client.stream("POST", f"{chat}/messages", json={"content": "Go", "stream": True}) as response:
+        assert "down" in list(read_events(response))[-1]["error"]["message"]
+
+
+def test_a_websocket_carries_a_whole_conversation(server, client, chat):
+    server.play(Calls("refund", {"amount": 5}, "r"), "Denied.", Calls("slow"))
+    address = str(client.base_url).replace("http", "ws") + f"{chat}/socket"
+    with connect(address) as socket:
+        events = map(json.loads, socket)
+        assert next(events)["type"] == "snapshot"
+        socket.send("[]")
+        assert "Send JSON" in next(events)["error"]["message"]
+        socket.send(json.dumps({"type": "message", "content": "Refund"}))
+        assert until(events, "run_finished")[-2]["type"] == "approval_needed"
+        socket.send(json.dumps({"type": "approvals", "decisions": {"r": {"action": "deny"}}}))
+        assert until(events, "run_finished")[-1]["run"]["text"] == "Denied."
+        socket.send(json.dumps({"type": "message", "content": "Wait"}))
+        last = until(events, "progress")[-1]["event_id"]
+    with connect(f"{address}?after={last}") as socket:
+        socket.send(json.dumps({"type": "cancel"}))
+        rest = until(map(json.loads, socket), "run_finished")
+    assert ([event["type"] for event in rest], rest[-1]["run"]["status"]) == (["run_finished"], "cancelled")
+
+
+def test_a_tool_can_be_tried_by_hand_under_the_policy(server, app_for, tools):
+    with running(app_for(Agent(server.model(), tools, policy=Policy(deny=["slow"])))) as client:
+        assert [(tool["name"], tool["approval"]) for tool in client.get("/api/tools").json()] == [
+            ("weather", False),
+            ("refund", True),
+        ]
+        tried = [
+            client.post("/api/tools/refund", json={"arguments": {"amount": "5"}, "approve": approve}).json()
+            for approve in (False, True)
+        ]
+        assert [call["result"] for call in tried] == [None, "refunded 5"]
+        assert client.post("/api/tools/slow", json={}).status_code == 404
+        assert [audit["success"] for audit in client.get("/api/audits").json()] == [False, True]
+    assert not server.requests
+
+
+def test_one_tokens_chats_are_invisible_to_another(server, app_for):
+    server.play(OSLO, Calls("slow"))
+    with running(app_for(tokens={"first": "token-1", "second": "token-2"})) as client:
+        assert [client.get(path).status_code for path in ("/", "/health", "/api/chats", "/v1/models")] == [
+            200,
+            200,
+            401,
+            401,
+        ]
+        client.headers["authorization"] = "Bearer token-1"
+        chat = new_chat(client)
+        with client.stream("POST", f"{chat}/messages", json={"content": "Go", "stream": True}) as response:
+            seen = until(read_events(response), "progress")
+        assert until(seen, "call_finished")[-1]["call"]["result"]["asker"] == "first"
+        run = client.get("/api/runs").json()[0]["id"]
+
+        client.headers["authorization"] = "Bearer token-2"
+        for path in ("/api/chats", "/api/runs", "/api/audits", "/api/analytics", f"/api/audits?run={run}"):
+            assert client.get(path).json() == []
+        attempts = [client.get(chat + tail) for tail in ("", "/messages", "/approvals", "/events")]
+        attempts += [client.delete(chat), client.post(f"{chat}/cancel"), client.get(f"/api/runs/{run}")]
+        attempts += [
+            client.post(f"{chat}/messages", json={"content": "Hi"}),
+            client.post(f"{chat}/approvals", json={"decisions": {}}),
+        ]
+        assert {response.status_code for response in attempts} == {404}
+        address = str(client.base_url).replace("http", "ws") + f"{chat}/socket"
+        for token in ("token-2", "wrong"):
+            with pytest.raises(InvalidStatus), connect(address, subprotocols=["ferrule", token]):
+                pass
+        with connect(address, subprotocols=["ferrule", "token-1"]) as socket:
+            assert json.loads(socket.recv())["status"] == "running"
+
+
+def test_host_and_origin_are_checked(app_for):
+    with running(app_for(hosts=["desk.example"], origins=["https://app.example"])) as client:
+
+        def status(**headers):
+            return client.get("/api/chats", headers=headers).status_code
+
+        assert [status(host="other.example"), status(origin="https://other.example"), status(origin="null")] == [
+            403
+        ] * 3
+        assert [
+            status(host="desk.example"),
+            status(origin=str(client.base_url)),
+            status(origin="https://app.example"),
+        ] == [200] * 3
+        assert status(**{"x-forwarded-for": "192.0.2.1"}) == 403, "without tokens, only this machine is answered"
+        with (
+            pytest.raises(InvalidStatus),
+            connect(
+                f"{client.base_url}{new_chat(client)}/socket".replace("http", "ws"), origin="https://other.example"
+            ),
+        ):
+            pass
+
+
+def test_size_rate_and_runs_are_limited(server, app_for):
+    server.play(Calls("slow"))
+    with running(app_for(max_request_bytes=200, requests_per_minute=8, max_runs=1)) as client:
+        first, second, large = new_chat(client), new_chat(client), json.dumps({"content": "x" * 200}).encode()
+        for content in (large, iter([large[:150], large[150:]])):
+            assert (
+                client.post(
+                    f"{first}/messages", content=content, headers={"content-type": "application/json"}
+                ).status_code
+                == 413
+            )
+        with client.stream("POST", f"{first}/messages", json={"content": "Go", "stream": True}) as response:
+            until(read_events(response), "progress")
+        assert client.post(f"{second}/messages", json={"content": "Go"}).status_code == 503
+        assert [client.get("/api/chats").status_code for _ in range(5)][-1] == 429
+
+
+def test_several_agents_are_served_from_inside_a_users_app(server, app_for):
+    agents = [
+        Agent(server.model(), name=name, instructions=name, context_factory=lambda chat: chat.owner)
+        for name in ("a", "b")
+    ]
+    own = FastAPI()
+    own.mount("/desk", app_for(agents, tokens={"user": "token"}))
+    server.play("1", "2")
+    with running(own) as client:
+        assert "<title>Ferrule" in client.get("/desk/").text
+        assert client.get("/desk/page/app.js").is_success
+        client.headers["x-api-key"] = "token"
+        chat = new_chat(client, "/desk")
+        client.post(f"{chat}/messages", json={"content": "Hi", "agent": "b"})
+        client.post(f"{chat}/messages", json={"content": "Hi"})
+    assert [request.body["messages"][0]["content"] for request in server.requests] == ["b", "b"]
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [({}, "store="), ({"tokens": {"a": ""}}, "cannot be empty"), ({"tokens": {"a": "t", "b": "t"}}, "same token")],
+)
+def test_a_faulty_set_up_says_what_to_do(options, advice):
+    with pytest.raises(FerruleError, match=advice):
+        create_app(Agent("ollama:x"), **options)
