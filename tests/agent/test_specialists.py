@@ -147,6 +147,22 @@ def test_a_new_question_drops_a_specialists_pending_call(server):
     assert not any(call.success for call in heard)
 
 
+def test_a_specialists_secrets_stay_masked_after_a_pause(server, tmp_path):
+    def lead():
+        unlock = tool(lambda pin: "open", name="unlock", secrets=["pin"])
+        show = tool(lambda pin="": "It was 4711.", name="show", secrets=["pin"], approval=True)
+        return lead_of(server, unlock, show, store=tmp_path / "c.db")
+
+    server.play(
+        DELEGATE, Calls("unlock", {"pin": "4711"}), Calls("show", {}, "s"), Calls("show", {"pin": "X815"}), "Fine"
+    )
+    lead().chat("c").ask("Go")
+    lead().chat("c").resume({"h.s": Approve()})
+    lead().chat("c").ask("Never mind")
+    shown = [(audit["arguments"], audit["result_summary"]) for audit in lead().store.audits()]
+    assert shown[:3] == [({"pin": "[redacted]"}, "open"), ({}, "It was [redacted]."), ({"pin": "[redacted]"}, None)]
+
+
 def test_the_leads_time_budget_stops_a_specialists_request(server, drive):
     server.play(DELEGATE, Say("Late", delay=3))
     run = drive(lead_of(server, budget=Budget(seconds=0.5)), "Go")

@@ -104,8 +104,10 @@ class Agent:
         if description is None:
             description = f"Hands a task to {name}. {instructions[:300] if isinstance(instructions, str) else ''}"
         options.setdefault("timeout", None)
+        # So that whoever shows the lead's calls also masks those that are made beneath them.
+        inner_secrets = tuple(self._setup.offer.fixed.secret_keys)
         made = tool(task_function(), name=name, description=description.strip(), **options)
-        return made.derive(runner=Specialist(self._setup))
+        return made.derive(runner=Specialist(self._setup), secrets=(*made.secrets, *inner_secrets))
 
     def chat(
         self, id: str | None = None, *, context: Any = None, history: History | None = None, owner: str | None = None

@@ -80,6 +80,8 @@ class Specialist:
         own = (pattern for policy in self.setup.offer.policies for pattern in policy.patterns)
         scope.redactor.patterns = tuple(dict.fromkeys([*scope.redactor.patterns, *own]))
         if call.inner:
+            earlier_calls = [asked.arguments for message in call.inner.messages for asked in message.tool_calls]
+            scope.redactor.learn(earlier_calls, rules.toolbox.secret_keys)
             turn = resumed(call.inner, call.decisions or {}, rules, scope.redactor)
         else:
             turn = Turn(rules, [Message("user", call.keywords["task"])], idempotency_key(call, scope), scope.redactor)

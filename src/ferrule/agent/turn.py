@@ -176,7 +176,7 @@ class Turn:
             for index, call in enumerate(self.calls):
                 if call.record.state in ("started", "paused") or (call.in_doubt and call.record.state != "finished"):
                     for record in Run("", "paused", unfinished=[call.record], inner=_inner([call])).pending:
-                        unrun = Call(record).refused(f"the run ended first. {ending.reason}")
+                        unrun = Call(record, call.tool).refused(f"the run ended first. {ending.reason}")
                         self.hear(audited(unrun, self.redactor).record)
                     self.settle(index, abandoned(call, "was cancelled"))
                 elif call.record.state != "finished":
