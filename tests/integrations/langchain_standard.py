@@ -19,14 +19,14 @@ def obliging(request):
     function = next(
         (f for f in functions if isinstance(chosen, dict) and f["name"] == chosen["function"]["name"]), functions[0]
     )
-    values = {"integer": 3, "string": "text"}
+    values = {"integer": 3, "string": body["messages"][-1]["content"]}
     members = function["parameters"]["properties"]
     return Calls(function["name"], {name: values.get(member.get("type"), "text") for name, member in members.items()})
 
 
 class Served:
     chat_model_class = ChatFerrule
-    model_override_value = "compatible:other"
+    model_override_value = "other"
 
     @pytest.fixture(autouse=True)
     def _served(self, monkeypatch):

@@ -43,7 +43,8 @@ def card(page, state):
 
 
 def test_calls_approvals_failures_and_markup(server, serve, page):
-    answer = f"**Cold**, see [this](javascript:alert(1)) ![x]({server.url}/pixel) {MARKUP}\n\n- a\n  - b\n\n| x | y |\n|--|--|\n| 1 | 2 |"
+    answer = f"**Cold**, see [this](javascript:alert(1)) ![x]({server.url}/pixel) {MARKUP}"
+    answer += "\n\n- a\n  - b\n\n| x | y |\n|--|--|\n| 1 | 2 |"
     server.play(Say(calls=[Calls("weather", {"City": MARKUP}), Calls("weather", {"city": "Atlantis"})]), answer)
     page.goto(serve().url)
     say(page, f"Weather? {MARKUP}")
@@ -60,6 +61,8 @@ def test_calls_approvals_failures_and_markup(server, serve, page):
         Calls("refund", {"amount": 500}), Calls("refund", {"amount": 9}), "Refunded once.", failure(400, "Out of order")
     )
     say(page, "Refund")
+    expect(page.get_by_role("button", name="Approve")).to_be_in_viewport()
+    expect(page.locator("#usage")).to_have_text("45 tokens")
     page.get_by_label("Arguments").fill('{"amount": "lots"}')
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".remark")).to_contain_text("do not fit")

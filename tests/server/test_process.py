@@ -2,10 +2,9 @@
 
 import asyncio
 import json
+import os
 import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -80,20 +79,22 @@ def test_two_processes_share_one_postgresql(server, serve, postgres, tmp_path):
     refused = [first.post(f"{chat}/approvals", json=approval), first.post(f"{chat}/messages", json={"content": "Hi"})]
     assert [response.status_code for response in (*refused, first.post(f"{chat}/cancel"))] == [409] * 3
     with first.stream("GET", f"{chat}/events") as response:
-        assert next(events := read_events(response))["status"] == "running"
+        events = read_events(response)
+        assert next(events)["status"] == "running"
         (tmp_path / "go").touch()
         last = list(events)[-1]
     assert (last["status"], [audit["tool_name"] for audit in last["audits"]]) == ("done", ["refund", "slow"])
 
 
 def test_schemathesis_finds_no_server_error(server, serve, tmp_path):
-    pytest.importorskip("schemathesis")
+    if not (program := os.environ.get("FERRULE_TEST_SCHEMATHESIS")):
+        pytest.skip("needs FERRULE_TEST_SCHEMATHESIS, the path of that program")
     server.play(
         *[lambda request: "Hello." if request.results else Calls("weather", {"city": "Oslo"})] * 5000, check=False
     )
     served = serve("--rate", 10**6)
     id = new_chat(served.client).rpartition("/")[2]
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{served.url}/openapi.json"]
+    command = [program, "run", f"{served.url}/openapi.json"]
     command += [
         "--checks",
         "not_a_server_error",
@@ -115,7 +116,8 @@ def test_schemathesis_finds_no_server_error(server, serve, tmp_path):
 
 
 def test_a_files_agents_are_served_with_tokens(server, serve, tmp_path):
-    source = f"from ferrule import *\nmodel = Model('compatible:x', base_url='{server.url}')\nsales, desk = Agent(model), Agent(model)"
+    model = f"Model('compatible:x', base_url='{server.url}')"
+    source = f"from ferrule import *\nsales, desk = Agent({model}), Agent({model})"
     (tmp_path / "agents.py").write_text(source)
     client = serve("agents.py", "--token", "first:one,two").client
     assert [client.get("/api/agents", headers={"x-api-key": key}).status_code for key in ("one", "two", "first")] == [

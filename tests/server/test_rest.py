@@ -133,7 +133,10 @@ def test_a_websocket_carries_a_whole_conversation(server, client, chat):
     with connect(f"{address}?after={last}") as socket:
         socket.send(json.dumps({"type": "cancel"}))
         rest = until(map(json.loads, socket), "run_finished")
-    assert ([event["type"] for event in rest], rest[-1]["run"]["status"]) == (["run_finished"], "cancelled")
+    assert ([event["type"] for event in rest], rest[-1]["run"]["status"]) == (
+        ["call_finished", "run_finished"],
+        "cancelled",
+    )
 
 
 def test_a_tool_can_be_tried_by_hand_under_the_policy(server, app_for, tools):

@@ -29,6 +29,12 @@ class Say:
     cut: bool = False  # The stream breaks before the last call or the text is finished.
     delay: float = 0
     tokens: tuple = (10, 5)
+    piece: int | None = None  # Characters in each event of a stream. By default, each text comes in two halves.
+
+    def pieces(self, text):
+        if self.piece:
+            return [text[at : at + self.piece] for at in range(0, len(text), self.piece)]
+        return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 
 
 @dataclass
@@ -49,10 +55,6 @@ def calling(name, arguments=None, **options):
 
 def failure(status, message, headers=None, **fields):
     return Raw({"error": {"message": message, **fields}}, status, headers or {})
-
-
-def halves(text):
-    return [piece for piece in (text[: len(text) // 2], text[len(text) // 2 :]) if piece]
 
 
 def sse(events, named=False):

@@ -14,6 +14,7 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.chat import Chat
 from ferrule.agent.decisions import Decisions
 from ferrule.errors import ChatBusyError, FerruleError
+from ferrule.events import CallFinished
 from ferrule.messages import Message
 from ferrule.runtime import ASYNCIO
 from ferrule.server import shapes
@@ -116,6 +117,12 @@ class Desk:
     def _ended(self, id: str, feed: Feed, task: asyncio.Task[Run | FerruleError]) -> None:
         del self._live[id]  # First, so that a client may go on as soon as it hears of the end.
         outcome = outcome_of(task)
+        # A run that is cancelled or fails yields nothing more, though its open calls do get results.
+        told = {event["call"]["id"] for event in feed.events if event["type"] == "call_started"}
+        told -= {event["call"]["id"] for event in feed.events if event["type"] == "call_finished"}
+        ended = outcome.run if isinstance(outcome, FerruleError) else outcome
+        for record in (record for record in (ended.calls if ended else ()) if record.id in told):
+            feed.add(shapes.of_event(CallFinished(record)))
         if isinstance(outcome, FerruleError):
             feed.add(error_body(outcome))
         else:

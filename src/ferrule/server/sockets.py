@@ -51,7 +51,8 @@ async def _obey(text: str | bytes, desk: Desk, id: str, owner: str | None) -> No
     try:
         fields = json.loads(text)
         if (kind := fields.pop("type")) == "cancel":
-            return await desk.cancel(id, owner)
+            await desk.cancel(id, owner)
+            return
         command = {"message": Question, "approvals": Approvals}[kind](**fields)
     except (ValidationError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise FerruleError(_COMMANDS) from None

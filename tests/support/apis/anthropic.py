@@ -1,7 +1,7 @@
 import re
 
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves, sse
+from tests.support.script import ABSENT, Raw, sse
 from tests.support.sdk_types import require_type
 
 SPEC, BASE, OPTIONS, ROUTE = "anthropic:claude-sonnet-5-6", "", {"mode": "native"}, r"^/v1/messages"
@@ -99,13 +99,13 @@ def respond(say, request, state):
         if block["type"] == "tool_use":
             start, deltas = (
                 block | {"input": {}},
-                [{"type": "input_json_delta", "partial_json": piece} for piece in halves(next(texts))],
+                [{"type": "input_json_delta", "partial_json": piece} for piece in say.pieces(next(texts))],
             )
         else:
             key = block["type"]
             start, deltas = (
                 {"type": key, key: ""},
-                [{"type": f"{key}_delta", key: piece} for piece in halves(block[key])],
+                [{"type": f"{key}_delta", key: piece} for piece in say.pieces(block[key])],
             )
             deltas += [{"type": "signature_delta", "signature": signature}] if key == "thinking" else []
         events += [{"type": "ping"}, {"type": "content_block_start", "index": index, "content_block": start}]

@@ -1,5 +1,5 @@
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves, sse
+from tests.support.script import ABSENT, Raw, sse
 from tests.support.sdk_types import require_type
 
 SPEC, BASE, ROUTE = "openai:gpt-4.1", "/v1", r"/threads|/assistants"
@@ -70,7 +70,7 @@ def respond(say, request, state):
         return Raw(queued if state.get("slow") else run)
     deltas = [
         {"object": "thread.message.delta", "delta": {"content": [{"text": {"value": piece}}]}}
-        for piece in halves(say.text)
+        for piece in say.pieces(say.text)
     ]
     body = sse([queued, *deltas, run])
     return Raw(

@@ -4,7 +4,7 @@ import zlib
 from functools import cache
 
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves
+from tests.support.script import ABSENT, Raw
 
 SPEC, BASE, OPTIONS, ROUTE = "bedrock:global.anthropic.claude-opus-5-5", "", {"mode": "native"}, r"/converse"
 
@@ -79,16 +79,16 @@ def respond(say, request, state):
     whole, streamed = [], []  # Each block, and its start and deltas.
     if say.reasoning:
         whole.append({"reasoningContent": {"reasoningText": {"text": say.reasoning, "signature": signature}}})
-        pieces = [*({"text": piece} for piece in halves(say.reasoning)), {"signature": signature}]
+        pieces = [*({"text": piece} for piece in say.pieces(say.reasoning)), {"signature": signature}]
         streamed.append((None, [{"reasoningContent": piece} for piece in pieces]))
     if say.text:
         whole.append({"text": say.text})
-        streamed.append((None, [{"text": piece} for piece in halves(say.text)]))
+        streamed.append((None, [{"text": piece} for piece in say.pieces(say.text)]))
     for call in say.calls:
         named, given = {"toolUseId": call.id, "name": call.name}, call.arguments is not ABSENT
         whole.append({"toolUse": named | {"input": call.arguments if given else {}}})
         streamed.append(
-            ({"toolUse": named}, [{"toolUse": {"input": piece}} for piece in halves(call.text if given else "")])
+            ({"toolUse": named}, [{"toolUse": {"input": piece}} for piece in say.pieces(call.text if given else "")])
         )
     stop = {"stopReason": _STOPS.get(say.finish, "tool_use" if say.calls else "end_turn")}
     usage = {"usage": {"inputTokens": say.tokens[0], "outputTokens": say.tokens[1]}} if say.tokens else {}

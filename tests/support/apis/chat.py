@@ -1,7 +1,7 @@
 import json
 
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves, sse
+from tests.support.script import ABSENT, Raw, sse
 from tests.support.sdk_types import require_type
 
 SPEC, BASE, OPTIONS, ROUTE = "compatible:scripted", "/v1", {"mode": "native"}, r"/chat/completions"
@@ -53,22 +53,31 @@ def results(body):
 
 def respond(say, request, state):
     finish = _FINISHES.get(say.finish, "tool_calls" if say.calls else "stop")
-    usage = say.tokens and {"prompt_tokens": say.tokens[0], "completion_tokens": say.tokens[1]}
-    head = {"id": "reply", "model": request.body["model"]}
+    usage = say.tokens and {
+        "prompt_tokens": say.tokens[0],
+        "completion_tokens": say.tokens[1],
+        "total_tokens": sum(say.tokens),
+    }
+    kind = "chat.completion.chunk" if request.body.get("stream") else "chat.completion"
+    head = {"id": f"reply_{len(request.raw)}", "object": kind, "created": 1_790_000_000, "model": request.body["model"]}
     if not request.body.get("stream"):
         calls = [_call(call, call.text if call.arguments is not ABSENT else ABSENT) for call in say.calls]
-        message = {"content": say.text or None, "reasoning_content": say.reasoning, "tool_calls": calls or None}
-        return Raw(head | {"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
-    deltas = [{"role": "assistant"}, *({"reasoning_content": piece} for piece in halves(say.reasoning))]
-    deltas += [{"content": piece} for piece in halves(say.text)]
+        message = {"role": "assistant", "content": say.text or None, "tool_calls": calls or None}
+        message |= {"reasoning_content": say.reasoning} if say.reasoning else {}
+        return Raw(head | {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage})
+    deltas = [{"role": "assistant"}, *({"reasoning_content": piece} for piece in say.pieces(say.reasoning))]
+    deltas += [{"content": piece} for piece in say.pieces(say.text)]
     for index, call in enumerate(say.calls):
         deltas.append({"tool_calls": [_call(call, ABSENT) | {"index": index}]})
-        pieces = halves(call.text) if call.arguments is not ABSENT else []
+        pieces = say.pieces(call.text) if call.arguments is not ABSENT else []
         deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces]
-    chunks = [head | {"choices": [{"delta": delta}]} for delta in deltas]
+    chunks = [head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
     if say.cut:
         return Raw(sse(chunks[:-1]), content_type="text/event-stream", broken=True)
-    chunks += [head | {"choices": [{"delta": {}, "finish_reason": finish}]}, head | {"choices": [], "usage": usage}]
+    chunks += [
+        head | {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
+        head | {"choices": [], "usage": usage},
+    ]
     return Raw(sse(chunks) + b"data: [DONE]\n\n", content_type="text/event-stream")
 
 

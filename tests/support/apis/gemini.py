@@ -2,7 +2,7 @@ import base64
 import json
 
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves, sse
+from tests.support.script import ABSENT, Raw, sse
 
 SPEC, BASE, OPTIONS, ROUTE = "gemini:gemini-3.8-flash", "", {"mode": "native"}, r"[gG]enerateContent"
 
@@ -55,8 +55,8 @@ def results(body):
 
 
 def respond(say, request, state):
-    parts = [{"text": piece, "thought": True} for piece in halves(say.reasoning)]
-    parts += [{"text": piece} for piece in halves(say.text)]
+    parts = [{"text": piece, "thought": True} for piece in say.pieces(say.reasoning)]
+    parts += [{"text": piece} for piece in say.pieces(say.text)]
     for at, call in enumerate(say.calls):
         function = {"name": call.name} | ({} if call.arguments is ABSENT else {"args": call.arguments})
         signed = {} if at else {"thoughtSignature": rules.signature("gemini")}

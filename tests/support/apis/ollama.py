@@ -1,7 +1,7 @@
 import json
 
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves
+from tests.support.script import ABSENT, Raw
 
 SPEC, BASE, OPTIONS, ROUTE = "ollama:scripted", "", {"mode": "native"}, r"/api/chat"
 
@@ -38,8 +38,8 @@ def respond(say, request, state):
     end |= {"prompt_eval_count": say.tokens[0], "eval_count": say.tokens[1]} if say.tokens else {}
     if not request.body["stream"]:
         return Raw({"message": {"content": say.text, "thinking": say.reasoning, "tool_calls": calls}, **end})
-    messages = [{"thinking": piece} for piece in halves(say.reasoning)]
-    messages += [{"content": piece} for piece in halves(say.text)] + [{"tool_calls": [call]} for call in calls]
+    messages = [{"thinking": piece} for piece in say.pieces(say.reasoning)]
+    messages += [{"content": piece} for piece in say.pieces(say.text)] + [{"tool_calls": [call]} for call in calls]
     body = "".join(json.dumps({"message": message, "done": False}, ensure_ascii=False) + "\n" for message in messages)
     if say.cut:
         return Raw(body[:-25], content_type="application/x-ndjson", broken=True)

@@ -1,7 +1,7 @@
 import json
 
 from tests.support.apis import rules
-from tests.support.script import ABSENT, Raw, halves, sse
+from tests.support.script import ABSENT, Raw, sse
 from tests.support.sdk_types import require_type
 
 SPEC, BASE, OPTIONS, ROUTE = "openai:gpt-6-luna", "/v1", {"api": "responses", "mode": "native"}, r"/responses"
@@ -92,7 +92,9 @@ def respond(say, request, state):
         }[item["type"]]
         begun = item | {key: "" for key in ("arguments", "encrypted_content") if key in item}
         events.append({"type": "response.output_item.added", "output_index": at, "item": begun})
-        events += [{"type": f"response.{kind}.delta", "item_id": item["id"], "delta": piece} for piece in halves(whole)]
+        events += [
+            {"type": f"response.{kind}.delta", "item_id": item["id"], "delta": piece} for piece in say.pieces(whole)
+        ]
         events.append({"type": "response.output_item.done", "output_index": at, "item": item})
     events = events[:-2] if say.cut else [*events, {"type": f"response.{response['status']}", "response": response}]
     return Raw(sse(events, named=True), content_type="text/event-stream", broken=say.cut)

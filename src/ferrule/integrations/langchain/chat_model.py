@@ -94,9 +94,9 @@ class ChatFerrule(BaseChatModel):
         toolbox = Toolbox(Tool.from_schema(f["name"], f.get("description", ""), f.get("parameters")) for f in functions)
         toolbox.require_choice(choice := given.get("tool_choice", "auto"))
         sampling = {name: given.get(name, getattr(self, name)) for name in ("temperature", "max_tokens", "timeout")}
-        model = self._opened.adjusted(
-            spec=given.get("model"), stop=stop or self.stop, retries=self.max_retries, **sampling
-        )
+        # As in LangChain's own models, this names another model of the same provider.
+        spec = given.get("model") and f"{self._opened.spec.partition(':')[0]}:{given['model']}"
+        model = self._opened.adjusted(spec=spec, stop=stop or self.stop, retries=self.max_retries, **sampling)
         history = list(map(from_message, messages))
         return checked_step(
             model, Request(history, "", toolbox.tools, choice, given.get("parallel_tool_calls"), stream=stream), runtime

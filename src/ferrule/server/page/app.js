@@ -12,6 +12,7 @@ const NEAR_THE_END = 80;
 let chat = null;
 let leaving = new AbortController();
 let atTheEnd = true;
+let scrolledTo = 0;
 
 async function listChats() {
   const remove = async (id) => {
@@ -91,7 +92,10 @@ $("theme").onclick = () => {
   const dark = localStorage.theme ? localStorage.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   document.documentElement.style.colorScheme = localStorage.theme = dark ? "light" : "dark";
 };
-$("scroller").onscroll = ({ target }) => (atTheEnd = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_THE_END);
+$("scroller").onscroll = ({ target: { scrollTop, scrollHeight, clientHeight } }) => {
+  atTheEnd = scrollHeight - scrollTop - clientHeight < NEAR_THE_END || (atTheEnd && scrollTop >= scrolledTo);
+  scrolledTo = scrollTop;
+};
 $("view").addEventListener("click", (event) => (atTheEnd &&= !event.target.closest("summary"))); // Opening a card must not scroll it away.
 new ResizeObserver(() => chat && atTheEnd && $("scroller").scrollTo(0, $("scroller").scrollHeight)).observe($("view"));
 addEventListener("keydown", (event) => event.key === "Escape" && (chat?.running ? chat.stop() : openMenu(false)));

@@ -76,6 +76,8 @@ export class Chat {
         this.count(event.usage);
         return transcript.endStep(event.parent);
       case "run_finished":
+        // A step that paused has not reported its tokens.
+        if (event.run.status !== "done") api(this.path).then((chat) => this.signal.aborted || this.running || this.count(chat.usage, true));
         return this.settle(event.run.status, event.run.reason);
       case "error":
         this.settle("failed");

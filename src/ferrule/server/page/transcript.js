@@ -47,10 +47,12 @@ export class Transcript {
     }
     const speech = this.speaking.get(key);
     speech.text += text;
-    speech.frame ??= requestAnimationFrame(() => {
+    const draw = () => {
       speech.frame = null;
       speech.element.replaceChildren(...markdown(speech.text));
-    });
+    };
+    if (speech.text === text) draw(); // At once, or a redrawn chat would shrink for a frame and lose its place.
+    else speech.frame ??= requestAnimationFrame(draw);
   }
 
   endStep(parent) {
