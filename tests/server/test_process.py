@@ -19,6 +19,10 @@ __all__ = ["postgres"]
 CHATS = 500
 
 
+@pytest.mark.skipif(
+    os.environ.get("CI") != "true" and os.environ.get("FERRULE_TEST_LOAD") != "1",
+    reason="a load test: needs FERRULE_TEST_LOAD=1",
+)
 def test_500_streaming_chats_at_once_lose_and_cross_nothing(server, serve):
     everyone = threading.Barrier(CHATS, timeout=100)
 

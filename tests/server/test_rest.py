@@ -1,12 +1,15 @@
 import json
+import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from fastapi import FastAPI
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from ferrule import Agent, FerruleError, Policy
+from ferrule import Agent, Context, FerruleError, Policy
 from ferrule.server import create_app
 from tests.server.conftest import read_events, running
 from tests.support.script import Calls, Say, failure
@@ -255,3 +258,32 @@ def test_several_agents_are_served_from_inside_a_users_app(server, app_for):
 def test_a_faulty_set_up_says_what_to_do(options, advice):
     with pytest.raises(FerruleError, match=advice):
         create_app(Agent("ollama:x"), **options)
+
+
+def test_clients_that_stop_reading_hold_little_and_miss_nothing(server, app_for, gate):
+    count, filler, clients, pace = 4000, "x" * 5000, 8, threading.Semaphore(20)
+
+    def chatty(context: Context) -> str:
+        for number in range(count):
+            pace.acquire(timeout=60)  # The loop drops progress that comes faster than the server takes it.
+            context.progress(f"{number} {filler}")
+        gate.wait(60)
+        return "Said."
+
+    server.play(Calls("chatty"), "Done.")
+    with running(app_for(Agent(server.model(), [chatty]))) as client, ExitStack() as stack:
+        chat = new_chat(client)
+        with client.stream("POST", f"{chat}/messages", json={"content": "Go", "stream": True}) as response:
+            events = read_events(response)
+            for _ in range(count):
+                until(events, "progress")
+                pace.release()
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        stalled = [read_events(stack.enter_context(client.stream("GET", f"{chat}/events"))) for _ in range(clients)]
+        assert [next(events)["type"] for events in stalled] == ["snapshot"] * clients
+        gate.set()
+        # While one reads it all, the server has time to pile up as much for the others.
+        heard = [int(event["message"].split()[0]) for event in stalled[0] if event["type"] == "progress"]
+        assert heard == list(range(count))
+        assert tracemalloc.get_traced_memory()[1] < clients * count * len(filler) / 8

@@ -1,4 +1,4 @@
-"""One run's events, kept once for all readers. A reader holds only its place, so a slow one costs no memory."""
+"""One run's events, kept once for all readers. A reader holds only its place and one batch, however slow it is."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ferrule.store.run import new_id
 Numbered = tuple[str, Shape]  # An event's id, and the event.
 
 _DELTAS = ("text", "reasoning", "arguments")
-_MOST_PROGRESS, _BATCH, _HEARTBEAT_SECONDS = 5000, 1000, 15
+_MOST_PROGRESS, _BATCH, _HEARTBEAT_SECONDS = 5000, 100, 15
 
 
 class Feed:
