@@ -127,3 +127,20 @@ def test_the_plugin_loads_nothing_heavy():
     code = "import sys, ferrule.testing.plugin; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pydantic", "httpx2", "yaml", "ferrule.agent"} & set(loaded)
+
+
+def test_a_stored_chat_becomes_a_scenario_at_the_command_line(server, ferrule, at_server, tmp_path):
+    tools = "--tools", SUITE.parent / "tools.py", "--instructions", "Be brief."
+    server.play(Calls("multiply", {"a": 6, "b": 7}), "42.")
+    ferrule("run", "6 times 7?", "--chat", "sums", *tools, *at_server)
+    assert ferrule("chats", "scenario", "sums", "sums.yaml", *tools).returncode == 0
+    assert load_scenarios(tmp_path / "sums.yaml")[0].model == "compatible:scripted"
+    assert ferrule("test", "sums.yaml", "--offline").returncode == 0
+
+    server.play(Calls("multiply", {"a": 6, "b": 8}), "48.")
+    changed = ferrule("test", "sums.yaml", "--base-url", server.url)
+    assert (changed.returncode, "multiply(a=6, b=7) | multiply(a=6, b=8)" in changed.stdout) == (1, True)
+    assert server.requests[0].body["messages"][0] == {"role": "system", "content": "Be brief."}
+    for chat, file, advice in [("sums", "sums.yaml", "exists"), ("sums", "sums.json", ".yaml"), ("zz", "x.yaml", "zz")]:
+        (line,) = ferrule("chats", "scenario", chat, file).stderr.splitlines()
+        assert advice in line

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from ferrule.cli import options
-from ferrule.cli.assembly import open_store
+from ferrule.cli.assembly import gather_tools, open_store
 from ferrule.cli.log import Csv, Limit, choose_form
 from ferrule.cli.screen import note, printable
 from ferrule.cli.tables import print_rows
@@ -17,7 +17,9 @@ from ferrule.errors import FerruleError
 Id = Annotated[str, Argument(help="The chat's id.")]
 NewId = Annotated[str | None, Option(help="The new chat's id.")]
 
-chats = Typer(name="chats", help="List, fork, export, import and delete chats.", no_args_is_help=True)
+chats = Typer(
+    name="chats", help="List, fork, export, import and delete chats, or make one a test.", no_args_is_help=True
+)
 
 
 @chats.command("list")
@@ -57,6 +59,24 @@ def import_chat(file: Path, new_id: NewId = None, store: options.StoreAddress = 
     except UnicodeError:
         raise FerruleError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     print(printable(open_store(store).import_chat(text, new_id=new_id)))
+
+
+@chats.command()
+def scenario(
+    id: Id,
+    file: Annotated[Path, Argument(help="A new YAML file.")],
+    tools: options.ToolFiles = None,
+    instructions: options.Instructions = "",
+    store: options.StoreAddress = None,
+) -> None:
+    """Write a chat as a scenario: its results become mocks, and its calls checks."""
+    from ferrule.testing import Scenario
+
+    journal = open_store(store)
+    messages, latest = journal.load(id), journal.runs(chat=id, limit=1)
+    fields = {"model": latest[0].model if latest else None} | ({"system_prompt": instructions} if instructions else {})
+    Scenario.from_chat(messages, gather_tools(tools), **fields).save(file)
+    note(f"Wrote {file}. Run it with: ferrule test {file}")
 
 
 @chats.command()

@@ -98,6 +98,8 @@ def _mock(outcomes: list[tuple[ToolCall, Any]]) -> Any:
 def write_scenario(scenario: Scenario, path: Path) -> None:
     import yaml
 
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise FerruleError(f"A scenario is saved as YAML. End the name {path} in .yaml.")
     fields = {name: value for name, value in scenario if value != type(scenario).model_fields[name].default}
     fields["checks"] = [
         {check.kind: check.value} | ({"with": check.arguments} if check.arguments else {}) for check in scenario.checks
