@@ -123,3 +123,17 @@ BOMB = "first_user_message: Hi\ncontext:\n  - &a0 [x, x]\n" + "".join(
 def test_a_faulty_file_gives_its_name_line_and_cause(load, text, rows, cause):
     with pytest.raises(FerruleError, match=cause):
         load(text, rows_csv=rows, rows_jsonl=rows)
+
+
+def test_an_entrys_mocks_and_options_add_to_the_files(tmp_path):
+    (tmp_path / "desk.yaml").write_text("""
+first_user_message: Hi
+functions: [{name: refund}, {name: look_up}]
+mock_function_outputs: {refund: mocked, look_up: old}
+options: {temperature: 0}
+scenarios:
+  - {mock_function_outputs: {look_up: new}, options: {max_tokens: 5}}
+""")
+    (scenario,) = load_scenarios(tmp_path / "desk.yaml")
+    assert scenario.mock_function_outputs == {"refund": "mocked", "look_up": "new"}
+    assert scenario.options == {"temperature": 0, "max_tokens": 5}

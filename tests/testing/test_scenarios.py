@@ -158,3 +158,23 @@ def test_a_stored_chat_becomes_a_scenario_that_passes(tmp_path):
         Scenario.from_chat(chat).save(path)
     with pytest.raises(FerruleError, match="Python objects"):
         Scenario.from_chat(chat, model=Model("ollama:x")).save(tmp_path / "other.yaml")
+
+
+def test_running_on_another_spec_keeps_sampling_but_not_the_address(server, monkeypatch):
+    monkeypatch.setenv("COMPATIBLE_BASE_URL", server.url)
+    server.play("Hello")
+    options = {"temperature": 0.25, "base_url": f"{server.url}/elsewhere"}
+    assert Scenario(model="ollama:x", options=options, first_user_message="Hi").run("compatible:scripted").passed
+    assert (server.requests[0].body["temperature"], "elsewhere" in server.requests[0].path) == (0.25, False)
+
+
+@pytest.mark.parametrize("typed", ["Zoe\u0308 Ltd", "Zo\u00eb\u00a0Ltd"])
+def test_text_that_looks_the_same_is_the_same(typed):
+    script = [call("greet", who="Zo\u00eb Ltd"), "Hello, Zo\u00eb Ltd."]
+    functions = [{"name": "greet", "parameters": {"type": "object", "properties": {"who": {"type": "string"}}}}]
+    for checks, status in [
+        ([{"contains": typed}, {"called": "greet", "with": {"who": typed}}], "passed"),
+        ([{"not_contains": typed}], "failed"),
+        ([{"not_called": "greet", "with": {"who": typed}}], "failed"),
+    ]:
+        assert scenario(use_real_llm=False, script=script, functions=functions, checks=checks).run().status == status

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, NonNeg
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord
 from ferrule.store.run import Status as RunStatus
-from ferrule.testing.matching import includes
+from ferrule.testing.matching import includes, mentions
 from ferrule.testing.outcome import Outcome
 from ferrule.tools.settings import keyed
 
@@ -150,8 +150,8 @@ KINDS = {
     "not_called": _Kind(_Text, _not_called),
     "order": _Kind(Annotated[list[str], Field(min_length=1)], _order),
     "at_most": _Kind(Annotated[dict[str, NonNegativeInt], Field(min_length=1)], _at_most),
-    "contains": _Kind(_Text, _on_text(lambda wanted, said: wanted.casefold() in said.casefold())),
-    "not_contains": _Kind(_Text, _on_text(lambda unwanted, said: unwanted.casefold() not in said.casefold())),
+    "contains": _Kind(_Text, _on_text(lambda wanted, said: mentions(said, wanted))),
+    "not_contains": _Kind(_Text, _on_text(lambda unwanted, said: not mentions(said, unwanted))),
     "matches": _Kind(Annotated[_Text, AfterValidator(_pattern)], _on_text(re.search)),
     "max_cost": _Kind(NonNegativeFloat, _max_cost),
     "max_steps": _Kind(NonNegativeInt, _within(lambda outcome: outcome.steps, "steps")),

@@ -48,7 +48,7 @@ def load_scenarios(path: str | os.PathLike[str]) -> list[Scenario]:
         raise document.fault("Write scenarios as a list with at least one entry.", *place)
     scenarios: list[Scenario] = []
     for at, entry in enumerate(entries):
-        fields = shared | _fields(document, entry, (*place, at))
+        fields = _over_defaults(shared, _fields(document, entry, (*place, at)))
         scenarios += _expanded(document, fields, (*place, at), f"{path.name.partition('.')[0]} {at + 1}")
     return scenarios
 
@@ -83,6 +83,16 @@ def _fields(document: Document, value: Any, place: Place) -> _Fields:
         raise document.fault("Write a scenario as keys and values, starting with first_user_message.", *place)
     spelling = {folded(key): key for key in _OWN_KEYS}
     return {spelling.get(folded(key), str(key)): ((*place, key), item) for key, item in value.items()}
+
+
+def _over_defaults(defaults: _Fields, own: _Fields) -> _Fields:
+    """Mocks and options add to the defaults, so that mocking one more tool does not let another really run."""
+    fields = defaults | own
+    for key in {"mock_function_outputs", "options"} & defaults.keys() & own.keys():
+        (_, shared), (place, value) = defaults[key], own[key]
+        if isinstance(shared, dict) and isinstance(value, dict | None):
+            fields[key] = place, shared | (value or {})
+    return fields
 
 
 def _expanded(document: Document, fields: _Fields, place: Place, name: str) -> Iterator[Scenario]:

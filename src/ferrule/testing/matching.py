@@ -1,7 +1,13 @@
-"""Whether arguments are as a scenario expects."""
+"""Whether arguments and text are as a scenario expects."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
+
+
+def mentions(said: str, wanted: str) -> bool:
+    return _as_read(wanted).casefold() in _as_read(said).casefold()
 
 
 def includes(actual: Any, expected: Any) -> bool:
@@ -12,6 +18,8 @@ def includes(actual: Any, expected: Any) -> bool:
         )
     if isinstance(expected, list | tuple):
         return isinstance(actual, list) and len(actual) == len(expected) and all(map(includes, actual, expected))
+    if isinstance(expected, str) and isinstance(actual, str):
+        return _as_read(actual) == _as_read(expected)
     if isinstance(expected, str) and isinstance(actual, bool):
         return expected.lower() == str(actual).lower()
     if isinstance(expected, str) and isinstance(actual, int | float):
@@ -20,3 +28,8 @@ def includes(actual: Any, expected: Any) -> bool:
         except ValueError:
             return False
     return bool(actual == expected) and isinstance(actual, bool) == isinstance(expected, bool)
+
+
+def _as_read(text: str) -> str:
+    """Differences that nobody can see, which would let a `not_` check pass: how accents are stored, kinds of space."""
+    return re.sub(r"[^\S\n\t]", " ", unicodedata.normalize("NFC", text))

@@ -104,8 +104,11 @@ class Scenario(BaseModel):
     def run(self, model: str | Model | None = None) -> Outcome:
         """Hold the conversation and check it. A failure of the model or of a check is in the outcome, not raised."""
         from ferrule.testing.simulation import simulate
+        from ferrule.testing.suite import on_model
 
-        return simulate(self.model_copy(update={"model": model, "options": {}}) if model else self)
+        if isinstance(model, Model):
+            return simulate(self.model_copy(update={"model": model, "options": {}}))
+        return simulate(on_model(self, model, {}))
 
     @classmethod
     def from_chat(cls, chat: Any, tools: Iterable[Callable[..., Any]] = (), **fields: Any) -> Self:
