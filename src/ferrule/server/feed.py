@@ -39,7 +39,9 @@ class Feed:
         return int(number) + 1 if known else None
 
     async def read(self, place: int = 0) -> AsyncIterator[list[Numbered]]:
-        """Batches, in which text that has piled up is joined."""
+        """Batches, in which text that has piled up is joined. The first comes at once, even if it is empty."""
+        if place == len(self.events):
+            yield []
         while place < len(self.events) or not self.closed:
             if place == len(self.events):
                 self._news.clear()
