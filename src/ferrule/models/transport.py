@@ -1,34 +1,51 @@
-"""HTTP, over pooled connections."""
+"""HTTP, over connections that are kept for reuse.
+
+This uses httpcore2, the layer under httpx2. The client above it, and its pool, would nearly double a request's cost.
+"""
 
 from __future__ import annotations
 
 import os
 import ssl
+import time
+from base64 import b64encode
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
-import httpx2
+import httpcore2
 
-from ferrule.errors import NetworkError
+from ferrule.errors import FerruleError, NetworkError
 from ferrule.runtime import Runtime
 
-_CONNECT_SECONDS = 15
-_KEEP_ALIVE_SECONDS = 60
-_MOST_IDLE_CLIENTS = 512
+_CONNECT_SECONDS, _KEEP_ALIVE_SECONDS, _MOST_IDLE = 15, 60, 512
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_UNREACHABLE = (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError)
+_FAILURES = (*_UNREACHABLE, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException, ssl.SSLError)
 
-_Idle = defaultdict[tuple[str, bytes], list[Any]]
+
+class UnreachableError(NetworkError):
+    """No connection could be made."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     status: int
-    headers: Mapping[str, str]
+    headers: Mapping[str, str]  # By names in lower case.
     chunks: AsyncIterator[bytes]
+
+
+class _Kept(NamedTuple):
+    connection: Any
+    stream: Any
+    since: float
+
+
+_Idle = defaultdict[tuple[bytes, bytes, int | None], list[_Kept]]
 
 
 @asynccontextmanager
@@ -36,37 +53,35 @@ async def exchange(
     method: str, address: str, headers: Mapping[str, str], body: bytes, timeout: float, runtime: Runtime
 ) -> AsyncIterator[Response]:
     """Send one request. `timeout` is how long the server may stay silent."""
-    url = _parse(address)
-    waits = {"connect": min(timeout, _CONNECT_SECONDS), "read": timeout, "write": timeout, "pool": timeout}
-    request = httpx2.Request(method, url, headers=headers, content=body, extensions={"timeout": waits})
-    idle = (_blocking_clients if runtime.blocking else await _clients_of_this_loop())[url.scheme, url.netloc]
-    try:
-        client = idle.pop()
-    except IndexError:
-        client = _new_client(url, runtime)
+    url, implied = _parse(address)
+    waits = {"connect": min(timeout, _CONNECT_SECONDS), "read": timeout, "write": timeout}
+    sent: dict[Any, Any] = {**implied, **headers, "content-length": str(len(body))}
+    request = httpcore2.Request(method, url, headers=sent, content=body, extensions={"timeout": waits})
+    idle = (_blocking_idle if runtime.blocking else await _idle_on_this_loop())[url.scheme, url.host, url.port]
+    connection = await _reusable(idle, runtime) or _connection(url, runtime)
     response = None
     try:
-        sent = client.send(request, stream=True)
-        response = sent if runtime.blocking else await sent
-        yield Response(response.status_code, response.headers, _chunks(response, runtime))
-    except httpx2.RequestError as error:
+        response = (
+            connection.handle_request(request) if runtime.blocking else await connection.handle_async_request(request)
+        )
+        received = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
+        yield Response(
+            response.status, received, _each(response.stream) if runtime.blocking else aiter(response.stream)
+        )
+    except _FAILURES as error:
         raise _network_error(error, timeout) from None
     finally:
         if response is not None:
             await _close(response, runtime)
-        if len(idle) < _MOST_IDLE_CLIENTS:
-            idle.append(client)
+        if response is not None and len(idle) < _MOST_IDLE and _is_idle(connection):
+            idle.append(_Kept(connection, response.extensions["network_stream"], time.monotonic()))
         else:
-            await _close(client, runtime)
+            await _close(connection, runtime)
 
 
-async def _chunks(response: httpx2.Response, runtime: Runtime) -> AsyncIterator[bytes]:
-    if runtime.blocking:
-        for chunk in response.iter_bytes():
-            yield chunk
-    else:
-        async for chunk in response.aiter_bytes():
-            yield chunk
+async def _each(chunks: Any) -> AsyncIterator[bytes]:
+    for chunk in chunks:
+        yield chunk
 
 
 async def _close(resource: Any, runtime: Runtime) -> None:
@@ -76,14 +91,25 @@ async def _close(resource: Any, runtime: Runtime) -> None:
         await resource.aclose()
 
 
-class UnreachableError(NetworkError):
-    """No connection could be made."""
+async def _reusable(idle: list[_Kept], runtime: Runtime) -> Any:
+    with suppress(IndexError):
+        while kept := idle.pop():
+            # An idle connection has something to read only if the server has closed it.
+            if time.monotonic() - kept.since < _KEEP_ALIVE_SECONDS and not kept.stream.get_extra_info("is_readable"):
+                return kept.connection
+            await _close(kept.connection, runtime)
+    return None
 
 
-def _network_error(error: httpx2.RequestError, timeout: float) -> NetworkError:
-    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+def _is_idle(connection: Any) -> bool:
+    """One that goes through a proxy is a pool of one."""
+    return any(each.is_available() for each in getattr(connection, "connections", [connection]))
+
+
+def _network_error(error: Exception, timeout: float) -> NetworkError:
+    if isinstance(error, _UNREACHABLE):
         return UnreachableError(f"cannot be reached ({str(error) or 'timed out'})")
-    if isinstance(error, httpx2.TimeoutException):
+    if isinstance(error, httpcore2.TimeoutException):
         return silence(timeout)
     return NetworkError(f"broke off the connection ({str(error) or type(error).__name__})")
 
@@ -93,40 +119,62 @@ def silence(timeout: float) -> NetworkError:
 
 
 @lru_cache(maxsize=256)
-def _parse(address: str) -> httpx2.URL:
-    return httpx2.URL(address)
+def _parse(address: str) -> tuple[httpcore2.URL, dict[str, str]]:
+    """The URL, and the headers that it implies."""
+    parts = urlsplit(address)
+    target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/?&=:@+,;$!*'()")
+    login, _, host = parts.netloc.rpartition("@")
+    basic = {"authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
+    url = httpcore2.URL(scheme=parts.scheme, host=parts.hostname or "", port=parts.port, target=target)
+    return url, {"host": host, **basic}
 
 
-def _new_client(url: httpx2.URL, runtime: Runtime) -> httpx2.Client | httpx2.AsyncClient:
-    # One connection for each client: a shared pool searches all of its connections for every request.
-    return (httpx2.Client if runtime.blocking else httpx2.AsyncClient)(
-        verify=_tls(url.scheme),
-        limits=httpx2.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
-        trust_env=url.host not in _LOOPBACK,  # A proxy cannot reach this machine's own servers.
-    )
+def _connection(url: httpcore2.URL, runtime: Runtime) -> Any:
+    tls = _tls() if url.scheme == b"https" else None
+    if proxy := _proxy_for(url.scheme.decode(), url.host.decode()):
+        return (httpcore2.ConnectionPool if runtime.blocking else httpcore2.AsyncConnectionPool)(tls, proxy)
+    return (httpcore2.HTTPConnection if runtime.blocking else httpcore2.AsyncHTTPConnection)(url.origin, tls)
+
+
+def _proxy_for(scheme: str, host: str) -> httpcore2.Proxy | None:
+    if host in _LOOPBACK:  # A proxy cannot reach this machine's own servers.
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    named = getproxies().get(scheme) or getproxies().get("all")
+    if not named or proxy_bypass(host):
+        return None
+    proxy = urlsplit(named if "://" in named else f"http://{named}")
+    if proxy.scheme not in ("http", "https"):
+        raise FerruleError(
+            f"A {proxy.scheme} proxy is not supported. Set HTTPS_PROXY to an http:// one, or set NO_PROXY."
+        )
+    login = (unquote(proxy.username).encode(), unquote(proxy.password or "").encode()) if proxy.username else None
+    return httpcore2.Proxy(f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}", login)
 
 
 @cache
-def _tls(scheme: str) -> ssl.SSLContext:
-    # Loading certificates is slow, and plain HTTP needs none. The empty context trusts nobody.
-    return httpx2.create_ssl_context() if scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _tls() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()  # The system's certificates, or those of SSL_CERT_FILE.
 
 
-_blocking_clients: _Idle = defaultdict(list)
-_async_clients: dict[Any, tuple[_Idle, AsyncGenerator[None]]] = {}
+_blocking_idle: _Idle = defaultdict(list)
+_async_idle: dict[Any, tuple[_Idle, AsyncGenerator[None]]] = {}
 
 
-async def _clients_of_this_loop() -> _Idle:
+async def _idle_on_this_loop() -> _Idle:
     import asyncio
 
     loop = asyncio.get_running_loop()
-    if loop not in _async_clients:
-        for other in [other for other in list(_async_clients) if other.is_closed()]:
-            _async_clients.pop(other, None)
+    if loop not in _async_idle:
+        for other in [other for other in list(_async_idle) if other.is_closed()]:
+            _async_idle.pop(other, None)
         idle: _Idle = defaultdict(list)
-        _async_clients[loop] = idle, _close_with_loop(idle)
-        await anext(_async_clients[loop][1])
-    return _async_clients[loop][0]
+        _async_idle[loop] = idle, _close_with_loop(idle)
+        await anext(_async_idle[loop][1])
+    return _async_idle[loop][0]
 
 
 async def _close_with_loop(idle: _Idle) -> AsyncGenerator[None]:
@@ -134,10 +182,10 @@ async def _close_with_loop(idle: _Idle) -> AsyncGenerator[None]:
     try:
         yield
     finally:
-        for client in [client for clients in idle.values() for client in clients]:
+        for kept in [kept for connections in idle.values() for kept in connections]:
             with suppress(RuntimeError):
-                await client.aclose()
+                await kept.connection.aclose()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blocking_clients.clear)
+    os.register_at_fork(after_in_child=_blocking_idle.clear)
