@@ -24,6 +24,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _IDLE_THREAD_SECONDS = 30
+_SUSPENDED = "A coroutine on the blocking runtime awaited something that needs an event loop."
 
 
 class Job(Protocol[T_co]):
@@ -114,14 +115,20 @@ class _AsyncMailbox(Generic[T]):
 
         self._loop = asyncio.get_running_loop()
         self._items: asyncio.Queue[T] = asyncio.Queue()
+        self._thread = threading.get_ident()
 
     def put(self, item: T) -> None:
         with suppress(RuntimeError):  # A tool's thread can outlive the loop.
-            self._loop.call_soon_threadsafe(self._items.put_nowait, item)
+            if threading.get_ident() == self._thread:
+                self._items.put_nowait(item)
+            else:
+                self._loop.call_soon_threadsafe(self._items.put_nowait, item)
 
     async def get(self, timeout: float | None = None) -> T | None:
         import asyncio
 
+        if not self._items.empty():
+            return self._items.get_nowait()
         try:
             async with asyncio.timeout(timeout):
                 return await self._items.get()
@@ -174,14 +181,20 @@ def finish(awaitable: Awaitable[T]) -> T:
     except StopIteration as stop:
         result: T = stop.value
         return result
-    raise RuntimeError("A coroutine on the blocking runtime awaited something that needs an event loop.")
+    raise RuntimeError(_SUSPENDED)
 
 
 def iterate(items: AsyncGenerator[T]) -> Generator[T]:
     """`finish`, for a stream."""
     try:
-        while True:
-            yield finish(anext(items))
+        while True:  # `finish`, written out, since this runs for every token.
+            try:
+                items.__anext__().send(None)
+            except StopIteration as stop:
+                item = stop.value
+            else:
+                raise RuntimeError(_SUSPENDED)
+            yield item
     except StopAsyncIteration:
         return
     finally:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ferrule.agent.compacting import Compacting
+from ferrule.agent.head_start import HeadStart, adopted
 from ferrule.agent.hooks import Trace
 from ferrule.agent.moves import Ask, CloseStep, Start, next_move
 from ferrule.agent.recording import Recorder
@@ -19,16 +20,17 @@ from ferrule.agent.rules import Rules
 from ferrule.agent.setup import Setup
 from ferrule.agent.turn import Ending, Notice, Turn
 from ferrule.errors import FerruleError
-from ferrule.events import AgentEvent, Event
+from ferrule.events import AgentEvent, ArgumentDelta, Event
 from ferrule.messages import CallRecord, Reply
 from ferrule.models.backend import Memo, Request
 from ferrule.models.fallback import Fallback
 from ferrule.models.tokens import estimate_tokens
 from ferrule.runtime import Mailbox, Runtime
 from ferrule.store.run import Run
-from ferrule.tools.execution import Report, Scope, execute
+from ferrule.tools.execution import Report, Scope, abandoned, execute
 from ferrule.tools.offer import from_context
 from ferrule.tools.policy import Policy
+from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, Toolbox
 
 if TYPE_CHECKING:
@@ -65,7 +67,10 @@ class Driver:
         self.exits = AsyncExitStack()
         self._traces: list[Trace] = []
         self._stop: Future[None] = Future()
+        self._stopped: list[object] = []  # The same news, without the future's lock.
+        self._stop.add_done_callback(self._stopped.append)
         self._running = self._unread_reports = 0
+        self._head_start: HeadStart | None = None
 
     @property
     def is_working(self) -> bool:
@@ -82,6 +87,7 @@ class Driver:
         if not self.over:
             self.cancel()
             if self.is_open:
+                self._discard_early()
                 self.turn.stop(self.turn.ending or CANCELLED)
             self.over = True
         with suppress(FerruleError):  # Nobody is there to tell. The chat stays as a crash would leave it.
@@ -137,7 +143,7 @@ class Driver:
                     if self.over:
                         break
                     turn.progress.seconds = time.monotonic() - self._origin
-                    move = (turn.ending or CANCELLED) if self._stop.cancelled() else next_move(turn)
+                    move = (turn.ending or CANCELLED) if self._stopped else next_move(turn)
                     if isinstance(move, Ask):
                         await self._begin_step(move)
                         async with aclosing(self._ask(model, instructions)) as deltas:
@@ -146,6 +152,7 @@ class Driver:
                     elif isinstance(move, Start):
                         await self._start(move.indexes)
                     elif isinstance(move, CloseStep):
+                        self._discard_early()
                         turn.close_step()
                     elif isinstance(move, Ending):
                         await self._end(move)
@@ -184,6 +191,7 @@ class Driver:
 
     async def _begin_step(self, move: Ask) -> None:
         turn = self.turn
+        self._discard_early()
         if self.setup.offer.varies and (toolbox := await self._toolbox()) is not turn.rules.toolbox:
             turn.rules = replace(turn.rules, toolbox=toolbox)
         known = len(turn.messages)
@@ -210,6 +218,10 @@ class Driver:
             known_secrets=turn.redactor.secrets,
             secret_keys=rules.toolbox.secret_keys,
         )
+        # Whoever watches calls must hear of each before it runs.
+        early = self._head_start = (
+            None if self._traces or self.watchers.hears("on_tool_call") else HeadStart(turn, self._scope)
+        )
         try:
             async with aclosing(model.respond(request, self.runtime)) as events:
                 async for event in events:
@@ -218,9 +230,11 @@ class Driver:
                     if isinstance(event, Reply):
                         self._spend(request, event)
                         turn.receive(event)
-                    elif self._stop.cancelled():
+                    elif self._stopped:
                         return
                     else:
+                        if early and type(event) is ArgumentDelta:
+                            early.hear(event)
                         yield event
         except FerruleError:
             if request.deadline is None or time.monotonic() < request.deadline:  # Else the next move ends the run.
@@ -241,23 +255,32 @@ class Driver:
             return
         await self._save(indexes)
         scope = self._scope()
-        for index in () if self._stop.cancelled() else indexes:
+        for index in () if self._stopped else indexes:
             call = self.turn.start(index)
             self._running += 1
-            if call.tool and call.tool.inline:
+            if call.tool and (call.tool.inline or (len(indexes) == self._running == 1 and self._is_quiet(call.tool))):
                 await self._execute(index, call, scope)
             else:
                 self.runtime.spawn(self._execute(index, call, scope))
+
+    def _is_quiet(self, tool: Tool[..., Any]) -> bool:
+        """Whether nothing can need the loop while this runs, so that waiting in place saves a thread or a task."""
+        return not (tool.runner or tool.is_async or tool.signature.context_parameter) and self._time_left() is None
 
     async def _execute(self, index: int, call: Call, scope: Scope) -> None:
         try:
             with ExitStack() as spans:
                 for trace in self._traces:
                     spans.enter_context(trace.running(call.record.id))
-                self._mailbox.put((index, await execute(call, scope)))
-        except BaseException as error:
-            self._mailbox.put((index, call.failed(f"{call.record.name} was interrupted.", exception=error)))
+                job = self._head_start and self._head_start.take(index, call)
+                self._mailbox.put((index, await (adopted(job, call, scope) if job else execute(call, scope))))
+        except BaseException:
+            self._mailbox.put((index, abandoned(call, "was cancelled")))
             raise
+
+    def _discard_early(self) -> None:
+        for record in self._head_start.discard() if self._head_start else ():
+            self.turn.hear(record)
 
     def _report(self, report: Report) -> None:
         # A tool can report progress faster than anyone reads. A specialist's words are bounded by its own limits.
@@ -290,6 +313,7 @@ class Driver:
     async def _end(self, ending: Ending) -> None:
         """Running calls are told to stop, and a result that is already in hand is kept."""
         self._stop.cancel()
+        self._discard_early()
         try:
             while self._running and not self.over and (news := await self._mailbox.get(_WIND_DOWN_SECONDS)):
                 self._take(news)

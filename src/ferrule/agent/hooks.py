@@ -59,6 +59,9 @@ class Watchers:
         both._functions = self._functions | {name: [more[name], *self._functions.get(name, ())] for name in more}
         return both
 
+    def hears(self, name: str) -> bool:
+        return name in self._functions
+
     async def tell(self, name: str, subject: Any, runtime: Runtime) -> None:
         for function in self._functions.get(name, ()):
             try:

@@ -18,7 +18,7 @@ class AsyncEvents:
         return self
 
     async def __anext__(self) -> Event | Run:
-        return await anext(self._events)
+        return await self._events.__anext__()
 
     async def aclose(self) -> None:
         await self._events.aclose()

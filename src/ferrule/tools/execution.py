@@ -154,7 +154,13 @@ async def _wait(
     mailbox = runtime.mailbox()
     job.add_done_callback(mailbox.put)
     stop.add_done_callback(mailbox.put)
-    if await mailbox.get(None if deadline is None else deadline - time.monotonic()) is job:
+    try:
+        news = await mailbox.get(None if deadline is None else deadline - time.monotonic())
+    except BaseException:  # Ctrl-C, or the task's cancellation.
+        stop.cancel()
+        job.cancel()
+        raise
+    if news is job:
         return _Raised(RuntimeError("its task was cancelled")) if job.cancelled() else job.result()
     stop.cancel()
     if job.cancel() or winds_down:  # A coroutine gets a moment to clean up. A thread cannot be stopped.

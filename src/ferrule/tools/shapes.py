@@ -8,7 +8,8 @@ import sys
 import typing
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import cache
+from functools import cache, lru_cache
+from types import UnionType
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import FerruleError
@@ -46,6 +47,36 @@ def shape_of_type(annotation: Any, namespace: Mapping[str, Any], mode: JsonSchem
             raise InvalidError(*(_problem(item["loc"], item["msg"]) for item in found)) from None
 
     return Shape(resolve(schema, schema), load)
+
+
+def shape_of_fields(fields: dict[str, Any], options: dict[str, Any], namespace: Mapping[str, Any]) -> Shape:
+    """The same few types make up most signatures, so each gets its schema once, and a validator waits to be needed."""
+    whole = cache(lambda: shape_of_type(typed_dict("Arguments", fields, **options), namespace))
+    members = [_plain_member(hint, repr(hint)) if _is_plain(hint) else None for hint in fields.values()]
+    if options or None in members:
+        return whole()
+    required = [name for name, hint in fields.items() if typing.get_origin(hint) is not typing.NotRequired]
+    schema = {
+        "type": "object",
+        "properties": {name: json.loads(text or "") for name, text in zip(fields, members, strict=True)},
+    }
+    return Shape(schema | ({"required": required} if required else {}), lambda value: whole().load(value))
+
+
+def _is_plain(hint: Any) -> bool:
+    """Whether its schema is the same wherever it stands, with no definitions of its own."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:
+        return all(type(choice) in (str, int) for choice in arguments)
+    if origin in (typing.NotRequired, typing.Union, UnionType, list, dict):
+        return all(map(_is_plain, arguments))
+    return hint in (str, int, float, bool, list, dict, type(None), Any)
+
+
+@lru_cache(maxsize=1024)
+def _plain_member(hint: Any, spelling: str) -> str:
+    """`spelling` tells apart hints that are equal but ordered differently."""
+    return json.dumps(shape_of_type(typed_dict("Argument", {"value": hint}), {}).schema["properties"]["value"])
 
 
 def shape_of_schema(schema: Schema) -> Shape:

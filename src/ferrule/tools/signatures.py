@@ -19,7 +19,7 @@ from ferrule.errors import FerruleError
 from ferrule.tools.context import Context
 from ferrule.tools.results import Result
 from ferrule.tools.schemas import Schema, outline
-from ferrule.tools.shapes import InvalidError, Shape, shape_of_type, typed_dict
+from ferrule.tools.shapes import InvalidError, Shape, shape_of_fields, shape_of_type, typed_dict
 
 _PLAIN_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
 _DOCUMENTED_TYPES = {kind.__name__: kind for kind in _PLAIN_TYPES}
@@ -166,7 +166,7 @@ def _is_context(hint: Any) -> bool:
 
 def _shape(name: str, fields: dict[str, Any], options: dict[str, Any], namespace: Mapping[str, Any]) -> Shape:
     try:
-        shape = shape_of_type(typed_dict("Arguments", fields, **options), namespace)
+        shape = shape_of_fields(fields, options, namespace)
     except Exception as error:
         culprit = next((key for key, hint in fields.items() if not _has_schema(hint, namespace)), "**kwargs")
         reason = re.split(r"\. |\n", str(error))[0]

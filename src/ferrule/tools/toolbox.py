@@ -28,7 +28,7 @@ _MOST_PROBLEMS_SHOWN = 8
 _MOST_TOOLS_LISTED = 12
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Never changed, but not frozen: that makes each of its many copies much slower.
 class Call:
     """A call on its way: its record, what running it takes and, once it is finished, what the model is told."""
 

@@ -37,6 +37,14 @@ class Markers:
         return re.compile("|".join(spelt))
 
     @cached_property
+    def first_two(self) -> re.Pattern[str]:
+        """Text in which this finds nothing holds no marker, whole or begun. Most chunks of prose are such."""
+        starts = {(literal[0], literal[1:2]) for literal in self.literals}
+        return re.compile(
+            "|".join(rf"{re.escape(first)}(?:{re.escape(second)}|\Z)" for first, second in sorted(starts))
+        )
+
+    @cached_property
     def beginnings(self) -> frozenset[str]:
         return frozenset(literal[:end] for literal in self.literals for end in range(len(literal)))
 
@@ -111,6 +119,10 @@ class Cursor:
     def until(self, wanted: Markers, sink: Sink) -> Scan[str]:
         """Pass text to the sink up to the next marker, which is returned unread. Returns nothing at the end."""
         while True:
+            while not self.ended and not wanted.first_two.search(self._text, self._at):
+                if text := self._take(len(self._text)):
+                    sink(text)
+                yield
             undecided = self._undecided(wanted)
             found = wanted.pattern.search(self._text, self._at)
             marker = found[0] if found and found.start() < undecided else ""

@@ -149,13 +149,20 @@ class ChatDecoder(Decoder):
             reason = choice.get("finish_reason") or ("stop" if whole and "delta" not in choice else None)
             if reason in ("error", "insufficient_system_resource") or choice.get("error"):
                 raise ReportedError(choice.get("error") or f"the reply ended with {reason}")
-            self.finish(reason)
+            if reason:
+                self.finish(reason)
 
     def _read_message(self, message: Json, *, whole: bool) -> None:
-        draft, content = self.draft, message.get("content")
-        if len(message) == 1 and type(content) is str:  # Most chunks of a stream.
-            draft.add_text(content)
+        if len(message) == 1 and type(content := message.get("content")) is str:  # Most chunks of a stream.
+            self.draft.add_text(content)
             return
+        if len(message) > 1 or "tool_calls" not in message:
+            self._read_words(message, whole=whole)
+        for fragment in message.get("tool_calls") or ():
+            self._read_call(fragment, whole=whole)
+
+    def _read_words(self, message: Json, *, whole: bool) -> None:
+        draft, content = self.draft, message.get("content")
         for field in ("reasoning_content", "reasoning"):
             if message.get(field) and isinstance(message[field], str):
                 draft.add_reasoning(message[field])
@@ -175,8 +182,6 @@ class ChatDecoder(Decoder):
             self._refused = True
         draft.note("citations", *message.get("annotations") or ())
         draft.note("server_tools", *message.get("executed_tools") or ())
-        for fragment in message.get("tool_calls") or ():
-            self._read_call(fragment, whole=whole)
 
     def _read_call(self, fragment: Json, *, whole: bool) -> None:
         function, id = fragment.get("function") or {}, fragment.get("id")

@@ -1,10 +1,12 @@
 """Cuts a response into JSON values, wherever its bytes were split.
 
-httpx2's EventSource is not used: it refuses streams with no content type, which real providers send.
+httpx2's EventSource is not used: it is slow, and it refuses streams with no content type, which real providers send.
 """
 
 import json
 from typing import Any, Protocol
+
+from pydantic_core import from_json
 
 from ferrule.errors import NetworkError, ProviderError
 
@@ -76,6 +78,14 @@ class _Lines:
 
 
 def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:
+        return _parse_leniently(data)
+
+
+def _parse_leniently(data: bytes) -> Any:
+    """Servers do send raw line breaks, broken UTF-8 and halves of surrogate pairs."""
     try:
         return _decode(data.decode(errors="replace"))
     except ValueError:

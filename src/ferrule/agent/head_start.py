@@ -1,0 +1,82 @@
+"""Starts a read-only call while the model is still writing the calls after it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ferrule.agent.turn import Turn
+from ferrule.events import ArgumentDelta
+from ferrule.messages import CallRecord, ToolCall
+from ferrule.runtime import Job
+from ferrule.tools.audit import audited
+from ferrule.tools.execution import Scope, execute
+from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.toolbox import Call
+
+_DISCARDED = "It was started early, but the reply that asked for it did not stand, so its result was discarded."
+
+
+class HeadStart:
+    """A call is known to be whole once the model has moved on to the next, so the last one never starts early."""
+
+    def __init__(self, turn: Turn, scope: Callable[[], Scope]) -> None:
+        self._turn, self._scope = turn, scope
+        self._begun: dict[int, tuple[Call, Job[Call]]] = {}
+        self._latest: ArgumentDelta | None = None
+        self._pieces: list[str] = []
+        self._open = turn.tool_choice in ("auto", "required") and turn.rules.parallel_tool_calls is not False
+
+    def hear(self, delta: ArgumentDelta) -> None:
+        latest = self._latest
+        if latest and delta.index != latest.index:
+            # After a call that was passed over or is interleaved, it is not known what must come first.
+            self._open = self._open and delta.index == latest.index + 1 and self._begin(latest)
+            self._pieces.clear()
+        self._open = self._open and (latest is not None or delta.index == 0)
+        self._latest = delta
+        self._pieces.append(delta.text)
+
+    def take(self, index: int, call: Call) -> Job[Call] | None:
+        """The job that is already running this very call, if there is one."""
+        early = self._begun[index][0].record if index in self._begun else None
+        same = early and (early.name, early.arguments) == (call.record.name, call.record.arguments)
+        return self._begun.pop(index)[1] if same else None
+
+    def discard(self) -> Iterator[CallRecord]:
+        """What was started and never taken did run, so it is still accounted for."""
+        while self._begun:
+            call, _ = self._begun.pop(next(iter(self._begun)))
+            yield replace(call.record, state="started")
+            yield audited(call.failed(_DISCARDED), self._turn.redactor).record
+
+    def _begin(self, whole: ArgumentDelta) -> bool:
+        """False if no later call may overtake this one."""
+        turn, limits = self._turn, self._turn.rules.limits
+        tool = turn.rules.toolbox.find(whole.name)
+        if (
+            not tool
+            or tool.sequential
+            or tool.inline
+            or whole.index >= min(limits.concurrent_calls, limits.calls_per_step)
+        ):
+            return False
+        # A context would carry the call's id, which is not settled yet.
+        if tool.readonly and not (tool.runner or tool.signature.context_parameter):
+            try:
+                arguments, repairs = read_arguments("".join(self._pieces), limits)
+            except UnreadableError:
+                return True
+            id = f"early_{turn.id}_{turn.progress.steps}_{whole.index}"
+            call = turn.rules.toolbox.check(ToolCall(id, whole.name, arguments, repairs), limits)
+            if call.record.state == "ready":
+                scope = self._scope()
+                self._begun[whole.index] = call, scope.runtime.spawn(execute(call, scope))
+        return True
+
+
+async def adopted(job: Job[Call], call: Call, scope: Scope) -> Call:
+    """The early job's outcome, under the call's real id."""
+    mailbox = scope.runtime.mailbox()
+    job.add_done_callback(mailbox.put)
+    await mailbox.get()
+    done = job.result()
+    return replace(done, record=replace(done.record, id=call.record.id, repairs=call.record.repairs))
