@@ -1,3 +1,4 @@
+import json
 import os
 
 import anthropic
@@ -164,3 +165,54 @@ def test_both_sdks_list_the_models_and_no_image_is_fetched(server, client):
         == 400
     )
     assert not server.requests
+
+
+ODD_VALUES = None, "", "\ud800\x00", -1, 10**400, float("nan"), [], {"$ref": "#"}
+FULL_BODIES = {
+    "/v1/chat/completions": {
+        "messages": [
+            QUESTION,
+            {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "stock", "arguments": "{}"}}]},
+            {"role": "tool", "tool_call_id": "1", "content": "417"},
+        ],
+        "tools": [{"function": STOCK | {"parameters": SCHEMA}}],
+        "response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}},
+        "tool_choice": "auto",
+        "stop": ["x"],
+        "reasoning_effort": "low",
+    },
+    "/v1/messages": {
+        "messages": [
+            QUESTION,
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "id": "1", "name": "stock", "input": {"item": "a"}}],
+            },
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "417"}]},
+        ],
+        "tools": [STOCK | {"input_schema": SCHEMA}],
+        "tool_choice": {"type": "tool", "name": "stock"},
+        "system": "Be brief.",
+        "stream": True,
+    },
+}
+
+
+def spoilt(value):
+    """Copies with one part replaced by an odd value."""
+    yield from ODD_VALUES
+    if isinstance(value, dict):
+        yield from (value | {key: odd} for key in value for odd in spoilt(value[key]))
+    elif isinstance(value, list):
+        yield from ([*value[:at], odd, *value[at + 1 :]] for at, item in enumerate(value) for odd in spoilt(item))
+
+
+@pytest.mark.parametrize("path", FULL_BODIES)
+def test_an_odd_value_anywhere_in_a_request_is_answered_or_refused(server, client, path):
+    """A fuzzer that works from the schema never names a served model, so it gets no further than the 404."""
+    body = FULL_BODIES[path] | {"model": "compatible:scripted", "temperature": 0, "max_tokens": 5}
+    server.play(*[Calls("stock", {"item": "a"})] * 3000, check=False)
+    headers, statuses = {"content-type": "application/json", "connection": "close"}, {}
+    for text in map(json.dumps, spoilt(body)):
+        statuses.setdefault(client.post(path, content=text, headers=headers).status_code, []).append(text)
+    assert {200, 400} <= statuses.keys() <= {200, 400, 404, 502}, statuses.get(500)
