@@ -178,6 +178,12 @@ def test_a_token_budget_ends_the_run_even_if_the_server_counts_none(server, toke
     require_valid_history(run.messages)
 
 
+def test_a_bare_number_is_a_budget_in_dollars(server):
+    server.play(Say(calls=[adding()], tokens=(1_000_000, 0)))
+    run = Agent(server.model(spec="openai:gpt-4.1"), tools=[add], budget=0.5).run("Go")
+    assert (run.status, run.reason) == ("limit", "The run used up its budget of $0.5.")
+
+
 @pytest.mark.parametrize("entry", [Say("late", delay=2), Calls("hang")])
 def test_a_time_budget_ends_a_slow_model_or_tool(server, drive, entry):
     def hang() -> None:

@@ -112,6 +112,20 @@ def test_the_function_receives_real_typed_values(call):
     assert record.repairs == ()
 
 
+@pytest.mark.parametrize(
+    "hint",
+    [int, "int | str | None", "str | int | None", "Literal['b', 'a']", "Literal['a', 'b']", "dict[str, list[float]]"],
+)
+def test_a_parameters_schema_does_not_depend_on_its_neighbours(hint):
+    def alone(value, flag: bool = True): ...
+    def accompanied(value, flag: bool = True, day: date | None = None): ...
+
+    alone.__annotations__["value"] = accompanied.__annotations__["value"] = hint
+    whole = tool(accompanied).parameters
+    del whole["properties"]["day"]
+    assert tool(alone).parameters == whole
+
+
 def test_fields_defaults_and_awkward_names(call):
     sentinel = object()
 

@@ -45,7 +45,7 @@ class Agent:
         tool_choice: str | None = None,
         parallel_tool_calls: bool | None = None,
         max_steps: int = 20,
-        budget: Budget | None = None,
+        budget: Budget | float | None = None,
         limits: Limits | None = None,
         policy: Policy | None = None,
         store: Store | str | os.PathLike[str] | None = None,
@@ -58,8 +58,9 @@ class Agent:
             raise FerruleError("An agent needs at least one model.")
         if not isinstance(max_steps, int) or max_steps < 1:
             raise FerruleError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
+        budget = Budget(cost=budget) if isinstance(budget, int | float) else budget
         if not isinstance(budget, Budget | None) or not isinstance(limits, Limits | None):
-            raise FerruleError("budget= takes a Budget, such as Budget(tokens=50_000), and limits= takes a Limits.")
+            raise FerruleError("budget= takes a Budget or US dollars, and limits= takes a Limits.")
         bound = models[0].binding
         offer = Offer(bound.tools if tools is None else tools, policy)
         tool_choice = tool_choice or (bound.tool_choice if tools is None else "auto")

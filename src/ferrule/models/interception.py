@@ -34,6 +34,7 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
 
 
 def intercepted(model: Model, backend: Backend) -> Backend:
-    if not (active := _anywhere[-1:]):
+    # A scripted model uses no network, and may be running beside another thread's cassette.
+    if not (active := _anywhere[-1:]) or model.spec == "scripted":
         return backend
     return (_here.get() or active[0])(model, backend)

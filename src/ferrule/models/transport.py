@@ -126,7 +126,7 @@ def _parse(address: str) -> tuple[httpcore2.URL, dict[str, str]]:
     login, _, host = parts.netloc.rpartition("@")
     basic = {"authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
     url = httpcore2.URL(scheme=parts.scheme, host=parts.hostname or "", port=parts.port, target=target)
-    return url, {"host": host, **basic}
+    return url, {"host": host, "accept-encoding": "identity", **basic}
 
 
 def _connection(url: httpcore2.URL, runtime: Runtime) -> Any:
