@@ -9,6 +9,7 @@ import sys
 import time
 from statistics import median
 
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ferrule import Agent
@@ -29,6 +30,8 @@ def list_orders(customer_id: str) -> list:
     return [{"item": "brass ferrule", "quantity": 12}]
 
 
+# Processor time on one thread, since threads that wait for each other make any other load swamp the difference.
+torch.set_num_threads(1)
 agent = Agent(f"local:{MODEL}", [find_customer, list_orders], parallel_tool_calls=False)
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
@@ -72,9 +75,9 @@ def main(rounds):
     seconds = {plain: [], cold: [], warm: []}
     for _ in range(rounds):
         for way, taken in seconds.items():
-            started = time.perf_counter()
+            started = time.process_time()
             made, text = way()
-            taken.append(time.perf_counter() - started)
+            taken.append(time.process_time() - started)
             if made != calls or len(calls) != 2:
                 sys.exit(f"{way.__name__} called {made} and Ferrule {calls}, so there is nothing to compare.")
             print(f"{way.__name__:5} {taken[-1]:5.2f} s  {text!r}")
