@@ -19,7 +19,7 @@ scenarios:
       - contains: "{{status}}"
 
   - name: look up, then refund
-    first_user_message: Look up order A17.
+    first_user_message: What item is in order A17?
     user_turns: [Please refund order A17.]
     script:
       - {name: look_up_order, arguments: {order_id: A17}}

@@ -80,4 +80,4 @@ def read_baseline(path: Path) -> Baseline:
             raise FerruleError(f"{path} was written by a newer Ferrule. Upgrade to read it.")
         return {(cell["scenario"], cell["model"]): float(cell["pass_rate"]) for cell in saved["results"]}
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise FerruleError(f"{path} is not a baseline. Make one with: ferrule test PATH --json > baseline.json") from None
+        raise FerruleError(f"{path} is not a baseline. Make one with: ferrule test PATH --json > base.json") from None
