@@ -39,10 +39,10 @@ def lead_of(server, *tools, model=None, **options):
 
 def test_usage_and_audits_roll_up(server, drive):
     server.play(DELEGATE, Calls("look", {}, "l"), "It is there.", "Done")
-    run = drive(lead_of(server, look), "Go", context="ann")
+    run = drive(lead_of(server, look), "Go", context="one")
     assert [message["content"] for message in server.requests[1].body["messages"]] == ["You help.", "Look it up"]
     assert [(call.id, call.parent, call.agent, call.result) for call in run.calls] == [
-        ("h.l", "h", "helper", "found for ann"),
+        ("h.l", "h", "helper", "found for one"),
         ("h", None, None, "It is there."),
     ]
     assert [(audit["id"], audit["parent"]) for audit in run.audits] == [("h.l", "h"), ("h", None)]

@@ -80,7 +80,7 @@ def test_a_mention_attaches_its_file(server, ferrule, at_server, tmp_path):
     for name in ("my", "example.com", "b.md"):
         (tmp_path / name).write_text(name.upper())
     server.play("ok")
-    prompt = 'Send @my notes.txt, and @"b.md" to ann@example.com, not @absent.txt or @bob.'
+    prompt = 'Send @my notes.txt, and @"b.md" to one@example.com, not @absent.txt or @two.'
     done = ferrule("run", prompt, "--no-store", *at_server)
     attached = '<file path="my notes.txt">\none\ntwo\n</file>\n\n<file path="b.md">\nB.MD\n</file>'
     assert contents(server.requests[0]) == [f"{prompt}\n\n{attached}"]

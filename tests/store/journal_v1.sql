@@ -8,7 +8,7 @@ CREATE TABLE ferrule_chats (
 	length BIGINT NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "ferrule_chats" VALUES('old','ann','Look',1.79820654509594345096e+09,1.79820654606142663958e+09,36);
+INSERT INTO "ferrule_chats" VALUES('old','one','Look',1.79820654509594345096e+09,1.79820654606142663958e+09,36);
 CREATE TABLE ferrule_entries (
 	chat VARCHAR(200) NOT NULL, 
 	number BIGINT NOT NULL, 
@@ -19,7 +19,7 @@ CREATE TABLE ferrule_entries (
 	data TEXT NOT NULL, 
 	PRIMARY KEY (chat, number)
 );
-INSERT INTO "ferrule_entries" VALUES('old',0,'707fa4dba0bee834','','run',1.7982065450953557492e+09,'{"agent":"agent","model":"compatible:scripted","context":{"user":"ann"}}');
+INSERT INTO "ferrule_entries" VALUES('old',0,'707fa4dba0bee834','','run',1.7982065450953557492e+09,'{"agent":"agent","model":"compatible:scripted","context":{"user":"one"}}');
 INSERT INTO "ferrule_entries" VALUES('old',1,'707fa4dba0bee834','','message',1.7982065450953557492e+09,'{"role":"user","content":"Look","metadata":{}}');
 INSERT INTO "ferrule_entries" VALUES('old',2,'707fa4dba0bee834','','step',1.7982065450953557492e+09,'{"progress":{"outcomes":[],"asking":{}},"usage":{},"calls":0}');
 INSERT INTO "ferrule_entries" VALUES('old',3,'707fa4dba0bee834','','message',1.79820654594687962535e+09,'{"role":"assistant","content":"Hm","reasoning":"Think","tool_calls":[{"id":"id_1","name":"look","arguments":{"key":"1"}}],"native":{"origin":"compatible/chat/127.0.0.1/scripted","data":{"reasoning_field":"reasoning_content","text_length":2,"calls":1,"prefix":null}},"metadata":{"finish_reason":"tool_calls","api_metadata":{"id":"reply","model":"scripted","finish_reason":"tool_calls","mode":{"name":"native","reason":"it was asked for","dialect":"hermes"}}}}');
@@ -35,7 +35,7 @@ INSERT INTO "ferrule_entries" VALUES('old',12,'707fa4dba0bee834','','step',1.798
 INSERT INTO "ferrule_entries" VALUES('old',13,'707fa4dba0bee834','','message',1.79820654599186968798e+09,'{"role":"assistant","content":"Found","metadata":{"finish_reason":"stop","api_metadata":{"id":"reply","model":"scripted","finish_reason":"stop","mode":{"name":"native","reason":"it was asked for","dialect":"hermes"}},"tool_call_audits":[{"id":"id_1","parent":null,"time":"2026-12-25T13:49:05.969+00:00","tool_name":"look","arguments":{"key":1},"result_summary":"[image 1]","duration_ms":0.568,"success":true,"error":null,"repairs":["read ''key'' as integer, not as a string"],"cached":false}]}}');
 INSERT INTO "ferrule_entries" VALUES('old',14,'707fa4dba0bee834','','step',1.79820654599186968798e+09,'{"progress":{"steps":2,"tokens":30,"seconds":0.8879992940001102,"has_called":true,"outcomes":[],"asking":{"input_tokens":10,"output_tokens":5,"charges":[{"price_list":null,"model":"scripted","input_tokens":10,"output_tokens":5}]}},"usage":{"input_tokens":10,"output_tokens":5,"charges":[{"price_list":null,"model":"scripted","input_tokens":10,"output_tokens":5}]},"calls":1}');
 INSERT INTO "ferrule_entries" VALUES('old',15,'707fa4dba0bee834','','end',1.79820654599186968798e+09,'{"status":"done","reason":null,"text":"Found","output":null}');
-INSERT INTO "ferrule_entries" VALUES('old',16,'d5b95a41bf5ab912','','run',1.79820654600199365618e+09,'{"agent":"agent","model":"compatible:scripted","context":{"user":"ann"}}');
+INSERT INTO "ferrule_entries" VALUES('old',16,'d5b95a41bf5ab912','','run',1.79820654600199365618e+09,'{"agent":"agent","model":"compatible:scripted","context":{"user":"one"}}');
 INSERT INTO "ferrule_entries" VALUES('old',17,'d5b95a41bf5ab912','','message',1.79820654600199365618e+09,'{"role":"user","content":"Pay","metadata":{}}');
 INSERT INTO "ferrule_entries" VALUES('old',18,'d5b95a41bf5ab912','','step',1.79820654600199365618e+09,'{"progress":{"outcomes":[],"asking":{}},"usage":{},"calls":0}');
 INSERT INTO "ferrule_entries" VALUES('old',19,'d5b95a41bf5ab912','','message',1.79820654601064944264e+09,'{"role":"assistant","tool_calls":[{"id":"h","name":"helper","arguments":{"task":"Pay"}}],"metadata":{"finish_reason":"tool_calls","api_metadata":{"id":"reply","model":"scripted","finish_reason":"tool_calls","mode":{"name":"native","reason":"it was asked for","dialect":"hermes"}}}}');

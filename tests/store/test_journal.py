@@ -103,18 +103,18 @@ def test_list_fork_export_import_and_delete(server, agent, store):
 
 def test_one_owners_chats_are_absent_for_another(server, agent, store):
     server.play(Calls("look"), "A")
-    run = agent.chat("c", owner="ann").ask("Go")
+    run = agent.chat("c", owner="one").ask("Go")
     for listing in (store.chats, store.runs, store.audits, store.analytics):
-        assert (len(listing(owner="ann")), listing(owner="bob")) == (1, [])
-    theirs = agent.chat("c", owner="bob")
+        assert (len(listing(owner="one")), listing(owner="two")) == (1, [])
+    theirs = agent.chat("c", owner="two")
     for method in (store.chat, store.load, store.fork, store.export_chat, store.delete):
         with pytest.raises(NoSuchChatError):
-            method("c", owner="bob")
+            method("c", owner="two")
     for use in (lambda: theirs.messages, lambda: theirs.ask("Go"), lambda: store.load("absent")):
         with pytest.raises(NoSuchChatError):
             use()
     with pytest.raises(FerruleError, match="no run"):
-        store.run(run.id, owner="bob")
+        store.run(run.id, owner="two")
 
 
 def test_runs_audits_and_analytics(server, agent, store):
@@ -157,10 +157,10 @@ chat.resume({call.id: Approve({"amount": "7"}) for call in chat.pending})
 
 def test_an_approval_may_come_from_another_process(server, agent, store, url):
     server.play(Say(calls=[paying(), Calls("look")]), "Done")
-    chat = agent.chat("c", context={"user": "ann"})
+    chat = agent.chat("c", context={"user": "one"})
     assert chat.ask("Go").status == store.runs()[0].status == "paused"
     subprocess.run([sys.executable, "-c", APPROVER, url, f"{server.url}/v1"], check=True)
-    assert server.requests[1].results[0].endswith("paid 7 for ann")
+    assert server.requests[1].results[0].endswith("paid 7 for one")
     assert (chat.pending, chat.run.text, len(chat.run.calls), len(store.runs())) == ([], "Done", 2, 1)
     require_valid_history(chat.messages)
 
@@ -208,11 +208,11 @@ def test_a_context_that_cannot_be_stored_comes_from_the_factory(server, drive, s
             yield value
 
     server.play(paying(), "Done", "Hi")
-    Agent(server.model(), tools, store=store, context_factory=session).chat("c", owner="ann").ask("Go")
+    Agent(server.model(), tools, store=store, context_factory=session).chat("c", owner="one").ask("Go")
     later = Agent(server.model(), tools, store=store, context_factory=async_session)
     later.chat("c").resume({"p": Approve()})
     drive(later, "Hi")
-    assert (paid, events) == ([(5, ("ann", object))], ["open", "close"] * 3)
+    assert (paid, events) == ([(5, ("one", object))], ["open", "close"] * 3)
 
 
 def test_a_new_question_or_a_left_stream_leaves_a_valid_free_chat(server, agent, store):
@@ -417,6 +417,6 @@ def test_a_version_1_journal_still_opens_and_resumes(server, tools, paid, tmp_pa
         Store(tmp_path / "c.db").import_chat(saved)
     server.play("Paid", "Done")
     agent = Agent(server.model(), [*tools, Agent(server.model(), tools).as_tool("helper")], store=tmp_path / "c.db")
-    run = agent.chat("old", owner="ann").resume({"h.p": Approve()})
-    assert (run.text, paid, run.messages[2].images) == ("Done", [(5, {"user": "ann"})], (PNG,))
+    run = agent.chat("old", owner="one").resume({"h.p": Approve()})
+    assert (run.text, paid, run.messages[2].images) == ("Done", [(5, {"user": "one"})], (PNG,))
     assert [each.tool_name for each in agent.store.analytics()] == ["helper", "look", "pay"]

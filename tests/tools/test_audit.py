@@ -93,7 +93,7 @@ def test_secrets_in_a_result_and_personal_data_are_masked(server):
     def customer(email: str, card: int) -> dict:
         return {"iban": "NO93", "note": "ACC-12 paid by 4111 1111 1111 1111 for order 1234567890123", "to": email}
 
-    server.play(Calls("customer", {"email": "ann.b+x@example.com", "card": 4111111111111111}), "ok")
+    server.play(Calls("customer", {"email": "one.b+x@example.com", "card": 4111111111111111}), "ok")
     run = Agent(server.model(), [customer], policy=Policy(redact=["email", "card", r"ACC-\d+"])).run("Go")
     assert run.audits[0]["arguments"] == {"email": "[redacted]", "card": "[redacted]"}
     assert json.loads(run.audits[0]["result_summary"]) == {
@@ -101,4 +101,4 @@ def test_secrets_in_a_result_and_personal_data_are_masked(server):
         "note": "[redacted] paid by [redacted] for order 1234567890123",
         "to": "[redacted]",
     }
-    assert "ann.b+x@example.com" in server.requests[1].results[0]
+    assert "one.b+x@example.com" in server.requests[1].results[0]

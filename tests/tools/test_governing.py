@@ -138,10 +138,10 @@ class Session:
 def test_the_cache_is_never_shared_between_contexts(call):
     look, session, circle = counting(), Session(), []
     circle.append(circle)
-    contexts = [None, 1, True, "ann", {"user": ["ann"]}, {"user": ["bob"]}, User("ann"), User("bob"), session, circle]
+    contexts = [None, 1, True, "one", {"user": ["one"]}, {"user": ["two"]}, User("one"), User("two"), session, circle]
     assert not any(call(look, context=context).cached for context in contexts)
-    assert all(call(look, context=context).cached for context in [*contexts, {"user": ["ann"]}, User("bob")])
-    session.user = "bob"
+    assert all(call(look, context=context).cached for context in [*contexts, {"user": ["one"]}, User("two")])
+    session.user = "two"
     assert not any(call(look, context=context).cached for context in (session, Session()))
 
 

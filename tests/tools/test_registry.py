@@ -109,14 +109,14 @@ def search(user: str, text: str, key: SecretStr, limit: int = 5) -> str:
 
 
 def test_fixed_and_hidden_arguments_are_neither_shown_nor_settable(call):
-    mine = fixed(search, "limit", user="ann", key=SecretStr("open-sesame"))
+    mine = fixed(search, "limit", user="one", key=SecretStr("open-sesame"))
     assert (list(mine.parameters["properties"]), "user" in mine.description) == (["text"], False)
     record = call(mine, {"q": "x"})
-    assert (record.result, record.audit["result_summary"]) == ("ann x 5 open-sesame", "ann x 5 [redacted]")
+    assert (record.result, record.audit["result_summary"]) == ("one x 5 open-sesame", "one x 5 [redacted]")
     for name in ("user", "who", "limit"):
         assert "unknown argument" in call(mine, {"text": "x", name: "1"}).error
     anything = Tool.from_schema("a", "", {"properties": {"user": {}}, "additionalProperties": True}, dict)
-    assert "unknown argument 'user'" in call(fixed(anything, user="ann"), {"user": "bob"}).error
+    assert "unknown argument 'user'" in call(fixed(anything, user="one"), {"user": "two"}).error
 
 
 def pair(text: str) -> dict:
