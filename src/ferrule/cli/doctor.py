@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typer import Exit
 
 from ferrule.agent.agent import Agent
-from ferrule.store.run import Run
 from ferrule.cli import options
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import printable
 from ferrule.errors import BadRequestError
 from ferrule.models.model import Model
+from ferrule.store.run import Run
 from ferrule.usage import Usage
 
 _MOST_STEPS = 4
