@@ -4,10 +4,9 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
-from itertools import islice
 from pathlib import Path
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -16,12 +15,12 @@ from ferrule.errors import BadRequestError, FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import ToolCall
 from ferrule.models.model import Model
-from ferrule.runtime import in_thread
 from ferrule.testing.bfcl.cases import Case
+from ferrule.testing.concurrency import as_completed
 from ferrule.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
+    pass
 
 _HEAD = b'{"version":'
 
@@ -98,18 +97,7 @@ class Results:
 
 def run_cases(trial: Trial, cases: Sequence[Case], jobs: int) -> Iterator[Outcome]:
     """Outcomes as they come, from `jobs` requests at a time."""
-    model, waiting = trial.model(), iter(cases)
-    finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
-
-    def start(case: Case) -> None:
-        in_thread(lambda: _ask(trial, model, case)).add_done_callback(finished.put)
-
-    for case in islice(waiting, jobs):
-        start(case)
-    for _ in cases:
-        yield finished.get().result()
-        for case in islice(waiting, 1):
-            start(case)
+    return as_completed(partial(_ask, trial, trial.model()), cases, jobs)
 
 
 def _ask(trial: Trial, model: Model, case: Case) -> Outcome:
