@@ -140,19 +140,24 @@ class ChatDecoder(Decoder):
             return
         if "id" not in self.draft.metadata or "citations" in payload:
             self.keep(payload, "id", "model", "system_fingerprint", "service_tier", "provider", "citations")
-        if usage := payload.get("usage") or (payload.get("x_groq") or {}).get("usage"):
+        if usage := payload.get("usage") or ("x_groq" in payload and (payload["x_groq"] or {}).get("usage")):
             self._count(usage)
-        for choice in (payload.get("choices") or ())[:1]:
-            whole = None if self.request.stream and choice.get("delta") else choice.get("message")
-            if not (whole and self.draft.has_content):  # Some servers repeat the whole message in a last chunk.
-                self._read_message(whole or choice.get("delta") or {}, whole=bool(whole))
-            reason = choice.get("finish_reason") or ("stop" if whole and "delta" not in choice else None)
-            if reason in ("error", "insufficient_system_resource") or choice.get("error"):
-                raise ReportedError(choice.get("error") or f"the reply ended with {reason}")
-            if reason:
-                self.finish(reason)
+        if choices := payload.get("choices"):
+            choice = choices[0]
+            if (delta := choice.get("delta")) and self.request.stream:
+                self._read_message(delta, False)
+            elif (whole := choice.get("message")) and not self.draft.has_content:  # Some repeat it in a last chunk.
+                self._read_message(whole, True)
+                self.draft.finish = None if "delta" in choice and self.request.stream else "stop"
+            if choice.get("finish_reason") or "error" in choice:
+                self._end(choice.get("finish_reason"), choice.get("error"))
 
-    def _read_message(self, message: Json, *, whole: bool) -> None:
+    def _end(self, reason: str | None, error: Any) -> None:
+        if error or reason in ("error", "insufficient_system_resource"):
+            raise ReportedError(error or f"the reply ended with {reason}")
+        self.finish(reason)
+
+    def _read_message(self, message: Json, whole: bool) -> None:
         if len(message) == 1 and type(content := message.get("content")) is str:  # Most chunks of a stream.
             self.draft.add_text(content)
             return
@@ -189,10 +194,11 @@ class ChatDecoder(Decoder):
         call = None if whole else self._open_calls.get(fragment.get("index"))
         if call is None or (name and call.name and self._starts_another(call, id, name, arguments)):
             call = self._open_calls[fragment.get("index")] = self.add_call(id, name)
-        call.id = call.id or str(id or "")
-        call.name = call.name or self.transcript.real_name(name or "")
+        elif id or name:  # Either may come later than the first fragment.
+            call.id = call.id or str(id or "")
+            call.name = call.name or self.transcript.real_name(name or "")
         self.draft.add_arguments(call, arguments)
-        if fragment.get("extra_content"):
+        if "extra_content" in fragment:
             self.draft.native.setdefault("extra_content", {})[str(call.index)] = fragment["extra_content"]
 
     def _starts_another(self, call: DraftCall, id: str | None, name: str, arguments: Any) -> bool:

@@ -16,7 +16,7 @@ from ferrule.models.backend import Capabilities, Request, Settings
 from ferrule.models.draft import Draft, DraftCall
 from ferrule.models.failures import ReportedError
 from ferrule.models.profiles import Profile
-from ferrule.models.wire.transcript import Transcript, dumps, encoded_list
+from ferrule.models.wire.transcript import Encoded, Transcript, dumps, encoded_list
 from ferrule.tools.tool import Tool
 
 Json = dict[str, Any]
@@ -75,6 +75,7 @@ class Codec(ABC):
         self.extra = {key: value for key, value in self.settings.extra.items() if key not in target.options}
         self.refused = set(self.profile.refuses)
         self._warned: set[str] = set()
+        self._declared: tuple[tuple[Tool[..., Any], ...], list[Encoded]] = (), []
 
     @abstractmethod
     def declare(self, tools: Sequence[Tool[..., Any]], transcript: Transcript) -> list[Json]: ...
@@ -175,7 +176,10 @@ class Codec(ABC):
 
     def _start(self, request: Request) -> Transcript:
         transcript = Transcript((tool.name for tool in request.tools), self.profile.call_id, self.disowned(request))
-        transcript.declarations = encoded_list(self.declare(request.tools, transcript))
+        declared, encoded = self._declared
+        if declared != request.tools:  # One conversation after another offers the same tools.
+            self._declared = _, encoded = request.tools, encoded_list(self.declare(request.tools, transcript))
+        transcript.declarations = encoded
         if self.profile.bound_thinking:
             transcript.note_preamble([request.instructions, transcript.declarations])
         return transcript
