@@ -342,6 +342,8 @@ def test_a_history_may_be_dicts_in_the_chat_completions_style(server):
         (lambda: Agent("ollama:x", tools=[add, add]), "Two tools are named add"),
         (lambda: Agent("ollama:x", tools=[add], tool_choice="sub"), "auto, none, required, add"),
         (lambda: Agent("ollama:x", tool_choice="required"), "auto, none"),
+        (lambda: Agent("ollama:x", tools=[add], tool_choice={"name": "add"}), "auto, none, required, add"),
+        (lambda: Agent("ollama:x", instructions=["Be brief."]), "takes text"),
         (lambda: Agent("ollama:x", max_steps=0), "at least 1"),
         (lambda: Agent("ollama:x", budget="lots"), "takes a Budget"),
         (lambda: Agent("ollama:x", hooks={"on_tool_cal": print}), "Did you mean on_tool_call"),

@@ -133,7 +133,7 @@ def test_fields_defaults_and_awkward_names(call):
         limit: Annotated[int, Field(ge=1, description="At most.")] = 10,
         unit: Literal["c", "f"] = "c",
         from_: int = Field(3, alias="from"),
-        title: str = sentinel,
+        title: Annotated[str, "A title."] = sentinel,
         model_config: bool = False,
         _private=None,
     ):
@@ -143,7 +143,7 @@ def test_fields_defaults_and_awkward_names(call):
         "limit": {"type": "integer", "minimum": 1, "description": "At most.", "default": 10},
         "unit": {"type": "string", "enum": ["c", "f"], "default": "c"},
         "from": {"type": "integer", "default": 3},
-        "title": {"type": "string"},
+        "title": {"type": "string", "description": "A title."},
         "model_config": {"type": "boolean", "default": False},
         "_private": {},
     }

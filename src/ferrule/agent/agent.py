@@ -58,6 +58,8 @@ class Agent:
             raise FerruleError("An agent needs at least one model.")
         if not isinstance(max_steps, int) or max_steps < 1:
             raise FerruleError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
+        if not (isinstance(instructions, str | None) or callable(instructions)):
+            raise FerruleError("instructions= takes text, or a function from the run's context to text.")
         budget = Budget(cost=budget) if isinstance(budget, int | float) else budget
         if not isinstance(budget, Budget | None) or not isinstance(limits, Limits | None):
             raise FerruleError("budget= takes a Budget or US dollars, and limits= takes a Limits.")

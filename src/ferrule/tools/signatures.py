@@ -62,6 +62,7 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     fields: dict[str, Any] = {}
     options: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
+    descriptions: dict[str, str] = {}
     context_parameter = None
     parameters = _open_parameters(function, signature)
     for parameter in parameters:
@@ -72,6 +73,9 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
             hint = _hint(parameter.annotation, namespace, entry.type_name if entry else None)
         except Exception as error:
             raise _unusable(name, parameter.name, error, "Define or import its type before the tool.") from error
+        noted = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
+        if told := " ".join(noted or ((entry and entry.description) or "").split()):
+            descriptions[parameter.name] = told
         if _is_context(hint):
             context_parameter = parameter.name
         elif parameter.kind is parameter.VAR_KEYWORD:
@@ -88,8 +92,8 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     if options:
         shape = _reserving(shape, {context_parameter, *_fixed(function)})
     for key, member in shape.schema["properties"].items():
-        if key in documented and documented[key].description:
-            member.setdefault("description", " ".join((documented[key].description or "").split()))
+        if key in descriptions:
+            member.setdefault("description", descriptions[key])
         if defaults.get(key) is not None:
             _show_default(member, defaults[key])
     returns = _returned_schema(signature.return_annotation, namespace)

@@ -114,7 +114,7 @@ class Toolbox:
     def require_choice(self, tool_choice: str) -> None:
         if (
             tool_choice in ("auto", "none")
-            or tool_choice in self._by_name
+            or (isinstance(tool_choice, str) and tool_choice in self._by_name)
             or (tool_choice == "required" and self.tools)
         ):
             return
