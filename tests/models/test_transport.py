@@ -2,6 +2,7 @@ import shutil
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,25 @@ def test_a_connection_that_the_server_closed_is_not_used_again(server, drive):
     server.play(Raw(HELLO, headers={"connection": "close"}), "Again.")
     agent = Agent(server.model())
     assert [drive(agent, "Hi").text for _ in "12"] == ["Hello.", "Again."]
+
+
+def test_connections_to_servers_that_have_gone_do_not_pile_up():
+    code = """
+import asyncio, os, ferrule
+from tests.support.server import ScriptedServer
+
+async def main():
+    for _ in range(20):
+        server = ScriptedServer().play("One.", "Two.")
+        server.model().generate("Hi")
+        await server.model().agenerate("Hi")
+        server.close()
+    print(len(os.listdir("/dev/fd")))
+
+asyncio.run(main())
+"""
+    opened = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
+    assert int(opened) < 20
 
 
 def test_a_proxy_from_the_environment_carries_requests_to_other_hosts(server, drive, monkeypatch):

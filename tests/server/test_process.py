@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import resource
 import subprocess
 import threading
 
@@ -24,6 +25,8 @@ CHATS = 500
     reason="a load test: needs FERRULE_TEST_LOAD=1",
 )
 def test_500_streaming_chats_at_once_lose_and_cross_nothing(server, serve):
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))  # Each chat takes two sockets here.
     everyone = threading.Barrier(CHATS, timeout=100)
 
     def reply(request):

@@ -1,9 +1,11 @@
 """A loopback server that plays a script on any API, and refuses what the real server would refuse."""
 
 import json
+import socket
 import threading
 import time
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -34,7 +36,7 @@ class ScriptedServer:
         self._http = _Http(("127.0.0.1", 0), _Handler)
         if tls:
             self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
-        self._http.scripted = self
+        self._http.scripted, self.connections = self, set()
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._http.server_port}"
         self.lock = threading.Lock()
         self.play()
@@ -55,6 +57,9 @@ class ScriptedServer:
     def close(self):
         self._http.shutdown()
         self._http.server_close()
+        for connection in self.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_WR)
 
     def answer(self, request):
         if request.path in self.routes:
@@ -94,6 +99,13 @@ class _Http(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.scripted.connections.add(self.connection)
+        try:
+            super().handle()
+        finally:
+            self.server.scripted.connections.remove(self.connection)
 
     def do_POST(self):
         scripted = self.server.scripted

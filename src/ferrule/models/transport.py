@@ -9,7 +9,6 @@ import os
 import ssl
 import time
 from base64 import b64encode
-from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -40,12 +39,16 @@ class Response:
 
 
 class _Kept(NamedTuple):
-    connection: Any
+    origin: httpcore2.Origin
     stream: Any
     since: float
 
+    def is_spoiled(self) -> bool:
+        """An idle connection has something to read only if the server has closed it."""
+        return time.monotonic() - self.since > _KEEP_ALIVE_SECONDS or self.stream.get_extra_info("is_readable")
 
-_Idle = defaultdict[tuple[bytes, bytes, int | None], list[_Kept]]
+
+_Idle = dict[Any, _Kept]  # By connection, oldest first. A thread claims one by popping it.
 
 
 @asynccontextmanager
@@ -57,8 +60,10 @@ async def exchange(
     waits = {"connect": min(timeout, _CONNECT_SECONDS), "read": timeout, "write": timeout}
     sent: dict[Any, Any] = {**implied, **headers, "content-length": str(len(body))}
     request = httpcore2.Request(method, url, headers=sent, content=body, extensions={"timeout": waits})
-    idle = (_blocking_idle if runtime.blocking else await _idle_on_this_loop())[url.scheme, url.host, url.port]
-    connection = await _reusable(idle, runtime) or _connection(url, runtime)
+    idle, origin = _blocking_idle if runtime.blocking else await _idle_on_this_loop(), url.origin
+    if not (connection := await _reusable(idle, origin, runtime)):
+        await _make_room(idle, runtime)
+        connection = _connection(url, runtime)
     response = None
     try:
         response = (
@@ -74,7 +79,7 @@ async def exchange(
         if response is not None:
             await _close(response, runtime)
         if response is not None and len(idle) < _MOST_IDLE and _is_idle(connection):
-            idle.append(_Kept(connection, response.extensions["network_stream"], time.monotonic()))
+            idle[connection] = _Kept(origin, response.extensions["network_stream"], time.monotonic())
         else:
             await _close(connection, runtime)
 
@@ -91,14 +96,22 @@ async def _close(resource: Any, runtime: Runtime) -> None:
         await resource.aclose()
 
 
-async def _reusable(idle: list[_Kept], runtime: Runtime) -> Any:
-    with suppress(IndexError):
-        while kept := idle.pop():
-            # An idle connection has something to read only if the server has closed it.
-            if time.monotonic() - kept.since < _KEEP_ALIVE_SECONDS and not kept.stream.get_extra_info("is_readable"):
-                return kept.connection
-            await _close(kept.connection, runtime)
+async def _reusable(idle: _Idle, origin: httpcore2.Origin, runtime: Runtime) -> Any:
+    for connection, seen in reversed(idle.copy().items()):
+        if seen.origin == origin and (kept := idle.pop(connection, None)):
+            if not kept.is_spoiled():
+                return connection
+            await _close(connection, runtime)
     return None
+
+
+async def _make_room(idle: _Idle, runtime: Runtime) -> None:
+    """Close the oldest, or those to a server that is never asked again would stay open for good."""
+    for connection, kept in idle.copy().items():
+        if len(idle) < _MOST_IDLE and not kept.is_spoiled():
+            return
+        if idle.pop(connection, None):
+            await _close(connection, runtime)
 
 
 def _is_idle(connection: Any) -> bool:
@@ -160,7 +173,7 @@ def _tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()  # The system's certificates, or those of SSL_CERT_FILE.
 
 
-_blocking_idle: _Idle = defaultdict(list)
+_blocking_idle: _Idle = {}
 _async_idle: dict[Any, tuple[_Idle, AsyncGenerator[None]]] = {}
 
 
@@ -171,7 +184,7 @@ async def _idle_on_this_loop() -> _Idle:
     if loop not in _async_idle:
         for other in [other for other in list(_async_idle) if other.is_closed()]:
             _async_idle.pop(other, None)
-        idle: _Idle = defaultdict(list)
+        idle: _Idle = {}
         _async_idle[loop] = idle, _close_with_loop(idle)
         await anext(_async_idle[loop][1])
     return _async_idle[loop][0]
@@ -182,9 +195,9 @@ async def _close_with_loop(idle: _Idle) -> AsyncGenerator[None]:
     try:
         yield
     finally:
-        for kept in [kept for connections in idle.values() for kept in connections]:
+        for connection in list(idle):
             with suppress(RuntimeError):
-                await kept.connection.aclose()
+                await connection.aclose()
 
 
 if hasattr(os, "register_at_fork"):
