@@ -9,8 +9,8 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.chat import Chat
 from ferrule.agent.decisions import Approve, Decisions, Deny
 from ferrule.cli import options
-from ferrule.cli.assembly import gather_tools, open_chat, open_policy, open_store
 from ferrule.cli.attachments import with_attachments
+from ferrule.cli.chat_options import ChatOptions, takes_chat_options
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import Screen, complain, note
 from ferrule.cli.stdout import reserved_stdout
@@ -25,41 +25,16 @@ Reader = Callable[[str], str]
 _COMMANDS = "/new starts afresh, /tools lists the tools, /exit or Ctrl-D leaves. Ctrl-C stops an answer."
 
 
+@takes_chat_options
 def chat(
-    model: options.ModelSpec = None,
-    tools: options.ToolFiles = None,
-    base_url: options.BaseUrl = None,
-    api: options.Api = None,
-    mode: options.Mode = "auto",
-    instructions: options.Instructions = "",
-    max_steps: options.MaxSteps = 20,
-    toolkits: options.Toolkits = None,
-    shell: options.ShellCommands = None,
-    sandbox: options.Sandbox = False,
-    mcp: options.McpFiles = None,
-    agents: options.AgentsFile = None,
-    policy: options.PolicyFile = None,
-    environment: options.Environment = None,
-    store: options.StoreAddress = None,
-    no_store: options.NoStore = False,
-    go_on: options.Continue = False,
-    chat_id: options.ChatId = None,
+    given: ChatOptions,
     verbose: options.Verbose = False,
     log_file: options.LogFile = None,
 ) -> None:
     """Talk with a model, and watch each call as it happens."""
     with reserved_stdout() as stdout:
         set_up_logging(verbose, log_file)
-        opened = options.open_model(model, base_url=base_url, api=api, mode=mode)
-        agent = Agent(
-            opened,
-            gather_tools(tools, toolkits, shell, sandbox, mcp, agents, opened),
-            instructions=instructions,
-            max_steps=max_steps,
-            policy=open_policy(policy, environment),
-            store=None if no_store else open_store(store),
-        )
-        conversation = open_chat(agent, chat_id, go_on)
+        agent, conversation = given.open()
         note(f"Chatting with {agent.model.spec}. {_COMMANDS}")
         _converse(agent, conversation, _reader(), stdout)
 

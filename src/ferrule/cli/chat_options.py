@@ -1,0 +1,61 @@
+"""The options that `ferrule run` and `ferrule chat` share, and the chat that they describe."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.chat import Chat
+from ferrule.cli import options
+from ferrule.cli.assembly import gather_tools, open_chat, open_policy, open_store
+
+
+@dataclass(frozen=True)
+class ChatOptions:
+    model: options.ModelSpec = None
+    tools: options.ToolFiles = None
+    base_url: options.BaseUrl = None
+    api: options.Api = None
+    mode: options.Mode = "auto"
+    instructions: options.Instructions = ""
+    max_steps: options.MaxSteps = 20
+    toolkits: options.Toolkits = None
+    shell: options.ShellCommands = None
+    sandbox: options.Sandbox = False
+    mcp: options.McpFiles = None
+    agents: options.AgentsFile = None
+    policy: options.PolicyFile = None
+    environment: options.Environment = None
+    store: options.StoreAddress = None
+    no_store: options.NoStore = False
+    go_on: options.Continue = False
+    chat_id: options.ChatId = None
+
+    def open(self) -> tuple[Agent, Chat]:
+        model = options.open_model(self.model, base_url=self.base_url, api=self.api, mode=self.mode)
+        agent = Agent(
+            model,
+            gather_tools(self.tools, self.toolkits, self.shell, self.sandbox, self.mcp, self.agents, model),
+            instructions=self.instructions,
+            max_steps=self.max_steps,
+            policy=open_policy(self.policy, self.environment),
+            store=None if self.no_store else open_store(self.store),
+        )
+        return agent, open_chat(agent, self.chat_id, self.go_on)
+
+
+def takes_chat_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads options only from a signature, so the fields are spelt out in place of the parameter `given`."""
+    shared = inspect.signature(ChatOptions).parameters
+
+    def spelt_out(**arguments: Any) -> None:
+        given = ChatOptions(**{name: arguments.pop(name) for name in shared})
+        command(given=given, **arguments)
+
+    own = inspect.signature(command).parameters.values()
+    parameters = [each for one in own for each in (shared.values() if one.name == "given" else [one])]
+    spelt_out.__name__, spelt_out.__doc__ = command.__name__, command.__doc__
+    spelt_out.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    vars(spelt_out)["__signature__"] = inspect.Signature(parameters)
+    return spelt_out
