@@ -42,7 +42,7 @@ class Chat:
         self._context = context
         self._inbox: deque[Message] = deque()
         self._memo = Memo()
-        self._redactor = Redactor(pattern for policy in setup.offer.policies for pattern in policy.patterns)
+        self._redactor = Redactor(setup.offer.patterns)
         self._searched = 0  # So many messages, for secrets.
         self._lock = threading.RLock()
         self._driver: Driver | None = None

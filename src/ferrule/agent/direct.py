@@ -28,7 +28,7 @@ async def call_directly(
 ) -> Call:
     """There is nobody to ask, so a call that needs a decision is refused."""
     toolbox, limits = await offer.toolbox(context, runtime), Limits()
-    redactor = Redactor(pattern for policy in offer.policies for pattern in policy.patterns)
+    redactor = Redactor(offer.patterns)
     redactor.learn(members_of(context))
     nested: list[CallRecord] = []
 

@@ -77,8 +77,7 @@ class Specialist:
 
     async def _open(self, call: Call, scope: Scope, driver: Driver) -> None:
         rules, lead = await driver.rules(), scope.driver
-        own = (pattern for policy in self.setup.offer.policies for pattern in policy.patterns)
-        scope.redactor.patterns = tuple(dict.fromkeys([*scope.redactor.patterns, *own]))
+        scope.redactor.patterns = tuple(dict.fromkeys([*scope.redactor.patterns, *self.setup.offer.patterns]))
         if call.inner:
             earlier_calls = [asked.arguments for message in call.inner.messages for asked in message.tool_calls]
             scope.redactor.learn(earlier_calls, rules.toolbox.secret_keys)

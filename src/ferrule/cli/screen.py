@@ -15,7 +15,7 @@ from ferrule.messages import CallRecord
 from ferrule.redaction import redact, secrets_in
 from ferrule.store.run import Run
 from ferrule.tools.results import render
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Tool, secret_keys_of
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_SUMMARY = 200
@@ -44,7 +44,7 @@ class Screen:
 
     def __init__(self, answers: TextIO | None, tools: Iterable[Tool[..., Any]]) -> None:
         self._answers = answers
-        self._secret_keys = {key for tool in tools for key in tool.secret_keys}
+        self._secret_keys = secret_keys_of(tools)
         self._open_line: TextIO | None = None
         self._said = ""
 

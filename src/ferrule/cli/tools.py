@@ -14,7 +14,7 @@ from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
 from ferrule.tools.offer import Offer
 from ferrule.tools.schemas import outline
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Tool, definition_of
 
 
 def tools(
@@ -36,7 +36,7 @@ def tools(
 
 
 def _declaration(tool: Tool[..., Any]) -> dict[str, Any]:
-    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters, "returns": tool.returns}
+    return definition_of(tool) | {"returns": tool.returns}
 
 
 def _summary(tool: Tool[..., Any]) -> str:

@@ -11,7 +11,7 @@ from ferrule.limits import Limits
 from ferrule.messages import Message, Reply, ToolCall
 from ferrule.redaction import secrets_in
 from ferrule.runtime import Runtime
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Tool, secret_keys_of
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Request:
 
     def secrets(self, latest: Iterable[ToolCall] = ()) -> set[str]:
         """The secret arguments of this conversation's calls, which a log must not show."""
-        keys = {key for tool in self.tools for key in tool.secret_keys}.union(self.secret_keys)
+        keys = secret_keys_of(self.tools).union(self.secret_keys)
         calls = [*latest, *(call for message in self.messages for call in message.tool_calls)]
         return {*self.known_secrets, *secrets_in([call.arguments for call in calls], keys)}
 

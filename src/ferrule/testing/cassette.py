@@ -24,6 +24,7 @@ from ferrule.redaction import MASK, Redactor
 from ferrule.runtime import Runtime
 from ferrule.testing import exchanges
 from ferrule.testing.exchanges import Json
+from ferrule.tools.tool import secret_keys_of
 
 FORMAT_VERSION = 1
 
@@ -113,7 +114,7 @@ class _Side(Wrapper):
     tape: _Tape
 
     def learn_secrets(self, request: Request, reply: Reply | None = None) -> None:
-        redactor, keys = self.tape.redactor, {key for tool in request.tools for key in tool.secret_keys}
+        redactor, keys = self.tape.redactor, secret_keys_of(request.tools)
         redactor.secrets |= {self.model._api_key or "", *request.secrets(reply.tool_calls if reply else ())}
         for message in request.messages:
             redactor.learn_from_json(message.content, keys)

@@ -15,6 +15,7 @@ from ferrule.models.failures import RejectedCallError
 from ferrule.models.history import adapter_for
 from ferrule.models.model import Model
 from ferrule.redaction import MASK
+from ferrule.tools.tool import definition_of
 
 Json = dict[str, Any]
 
@@ -24,14 +25,11 @@ _DELTAS: dict[str, Any] = {"text": TextDelta, "reasoning": ReasoningDelta, "argu
 
 def stored_request(model: Model, request: Request) -> Json:
     """What decides a reply. Whether it streams, and the server's address, do not."""
-    tools = [
-        {"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in request.tools
-    ]
     fields = {
         "model": model.spec,
         "settings": _given({name: getattr(model._settings, name) for name in _SETTINGS}),
         "instructions": request.instructions,
-        "tools": tools,
+        "tools": list(map(definition_of, request.tools)),
         "tool_choice": None if request.tool_choice == "auto" else request.tool_choice,
         "parallel_tool_calls": request.parallel_tool_calls,
         "output": request.output_schema,

@@ -12,7 +12,8 @@ from ferrule.errors import FerruleError
 from ferrule.messages import Message, ToolCall
 from ferrule.models.history import read_history
 from ferrule.redaction import MASK, Redactor
-from ferrule.tools.tool import Tool, as_tool
+from ferrule.tools.tool import Tool, as_tool, definition_of, secret_keys_of
+from ferrule.tools.toolbox import NOTHING_RAN
 
 if TYPE_CHECKING:
     from ferrule.testing.scenario import Scenario
@@ -23,7 +24,7 @@ _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", l
 def scenario_fields(chat: Any, functions: Iterable[Callable[..., Any]]) -> dict[str, Any]:
     messages = read_history(getattr(chat, "messages", chat))
     tools = {tool.name: tool for tool in map(as_tool, functions)}
-    redactor, keys = Redactor(), {key for tool in tools.values() for key in tool.secret_keys}
+    redactor, keys = Redactor(), secret_keys_of(tools.values())
     results = {message.tool_call_id: message for message in messages if message.role == "tool"}
     redactor.learn([call.arguments for message in messages for call in message.tool_calls], keys)
     for result in results.values():
@@ -35,7 +36,7 @@ def scenario_fields(chat: Any, functions: Iterable[Callable[..., Any]]) -> dict[
     asked = [masked(m.content) for m in messages if m.role == "user" and not m.metadata.get("hint")]
     if not asked:
         raise FerruleError("This chat has no message from a user, so there is nothing to make a scenario of.")
-    ran = {id: result for id, result in results.items() if not result.content.startswith("Nothing ran")}
+    ran = {id: result for id, result in results.items() if not result.content.startswith(NOTHING_RAN)}
     calls: list[ToolCall] = []
     script = []
     for message in (message for message in messages if message.role == "assistant"):
@@ -70,7 +71,7 @@ def scenario_fields(chat: Any, functions: Iterable[Callable[..., Any]]) -> dict[
 
 def _declaration(name: str, tool: Tool[..., Any] | None, calls: list[ToolCall]) -> dict[str, Any]:
     if tool:
-        return {"name": name, "description": tool.description, "parameters": tool.parameters}
+        return definition_of(tool)
     seen = {key: value for call in calls for key, value in call.arguments.items()}
     members = {key: {} if value is None else {"type": _JSON_TYPES[type(value)]} for key, value in seen.items()}
     return {"name": name, "parameters": {"type": "object", "properties": members}}

@@ -64,14 +64,10 @@ def _declared(entry: Any, number: int) -> Tool[..., Any]:
 def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
     """The same agent, with these of its tools mocked. Their schemas, approvals and policy stay."""
     offer = agent._setup.offer
-    require_names(mock_function_outputs, [tool.name for tool in listed_tools(offer)])
+    require_names(mock_function_outputs, [tool.name for tool in offer.listed()])
     mocks = _Mocks(mock_function_outputs)
     entries = [_Mocked(entry, mocks) if isinstance(entry, Source) else mocks.put_on(entry) for entry in offer._entries]
     return varied(agent, offer=Offer(entries, next(iter(offer.policies), None)))
-
-
-def listed_tools(offer: Offer) -> list[Tool[..., Any]]:
-    return [tool for entry in offer._entries for tool in (entry if isinstance(entry, Source) else [entry])]
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from ferrule.messages import CallRecord
+from ferrule.tools.toolbox import NOTHING_RAN
 from ferrule.usage import Usage
 
 Status: TypeAlias = Literal["passed", "failed", "error"]
@@ -49,7 +50,7 @@ class Outcome:
     def ran(self) -> list[CallRecord]:
         """The calls that reached their tool."""
         return [
-            call for call in self.calls if call.state == "finished" and not (call.error or "").startswith("Nothing ran")
+            call for call in self.calls if call.state == "finished" and not (call.error or "").startswith(NOTHING_RAN)
         ]
 
     @property

@@ -15,7 +15,7 @@ from ferrule.testing.checks import Check
 from ferrule.testing.faults import with_faults
 from ferrule.testing.interlocutor import Interlocutor, scripted_user, simulated_user
 from ferrule.testing.judge import judge
-from ferrule.testing.mocks import declared_tools, listed_tools, mocked, with_mocks
+from ferrule.testing.mocks import declared_tools, mocked, with_mocks
 from ferrule.testing.outcome import Outcome, Verdict
 from ferrule.testing.scenario import Scenario
 from ferrule.testing.scripted import ScriptedModel
@@ -94,7 +94,7 @@ def _require_checked_tools(scenario: Scenario, agent: Agent) -> None:
 
 def _tool_names(setup: Setup) -> Iterator[str]:
     """Denied tools and specialists' tools too, since their calls are recorded as well."""
-    for tool in listed_tools(setup.offer):
+    for tool in setup.offer.listed():
         yield tool.name
         yield from _tool_names(tool.runner.setup) if isinstance(tool.runner, Specialist) else ()
 

@@ -12,7 +12,7 @@ from ferrule.redaction import Redactor
 from ferrule.store.run import Run
 from ferrule.testing.outcome import Outcome, counts
 from ferrule.tools.results import as_data
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Tool, secret_keys_of
 
 _OWN_KEYS = {"role", "content", "turn", "usage", "tool_calls", "id", "name", "arguments"}
 
@@ -20,7 +20,7 @@ _OWN_KEYS = {"role", "content", "turn", "usage", "tool_calls", "id", "name", "ar
 class Transcript:
     def __init__(self, outcome: Outcome, tools: Iterable[Tool[..., Any]]) -> None:
         self.outcome, self.redactor = outcome, Redactor()
-        self._secret_keys = {key for tool in tools for key in tool.secret_keys}
+        self._secret_keys = secret_keys_of(tools)
         self._replies: list[Reply] = []
         self._started: dict[str, float] = {}
         self._messages_seen = 0

@@ -10,7 +10,7 @@ from ferrule.tools import names
 from ferrule.tools.execution import Scope, call_from_tool
 from ferrule.tools.offer import call_with_context
 from ferrule.tools.results import as_data
-from ferrule.tools.shapes import InvalidError, Shape
+from ferrule.tools.shapes import Shape, reserving
 from ferrule.tools.tool import Tool, as_tool
 from ferrule.tools.toolbox import Call, Toolbox
 
@@ -26,17 +26,13 @@ def fixed(function: Callable[..., Any], /, *hidden: str, **values: Any) -> Tool[
         raise FerruleError(f"{name} has no default in {tool.name}, so it cannot be hidden. Fix it with {name}=.")
     given = {name: as_data(_revealed(value)) for name, value in values.items()}
 
-    def load(arguments: dict[str, Any]) -> Any:
-        if taken := arguments.keys() & gone:
-            raise InvalidError(*(f"unknown argument {key!r}." for key in taken))
-        return whole.load(arguments | given)
-
     schema = whole.schema | {
         "properties": {name: member for name, member in members.items() if name not in gone},
         "required": [name for name in required if name not in gone],
     }
+    shape = reserving(Shape(schema, lambda arguments: whole.load(arguments | given)), gone)
     return tool.derive(
-        signature=replace(tool.signature, shape=Shape(schema, load), defaults=tool.signature.defaults | values),
+        signature=replace(tool.signature, shape=shape, defaults=tool.signature.defaults | values),
         aliases={alias: name for alias, name in tool.aliases.items() if name not in gone},
         examples=[{name: example[name] for name in example if name not in gone} for example in tool.examples],
         secrets=tuple(tool.secret_keys),

@@ -13,7 +13,7 @@ from ferrule.runtime import Runtime
 from ferrule.tools.gates import lock, read_rate
 from ferrule.tools.results import render
 from ferrule.tools.tool import Tool
-from ferrule.tools.toolbox import EDITED, Call
+from ferrule.tools.toolbox import EDITED, NOTHING_RAN, Call
 
 log = logging.getLogger("ferrule.tools")
 
@@ -81,7 +81,7 @@ class Governor:
             log.info("%s failed, and is tried again in %.1f s.", self.tool.name, pause)
             await self._wait(Future(), pause)
             again = await self._queueing(call)
-            if (again.record.error or "").startswith("Nothing ran"):  # Which is untrue of the earlier attempts.
+            if (again.record.error or "").startswith(NOTHING_RAN):  # Which is untrue of the earlier attempts.
                 break
             done = again
         return done

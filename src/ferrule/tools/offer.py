@@ -39,6 +39,7 @@ class Offer:
         entries = [tools] if isinstance(tools, Source) else tools
         self._entries = [entry if isinstance(entry, Source) else as_tool(entry) for entry in entries]
         self.policies = (policy,) if policy else ()
+        self.patterns = policy.patterns if policy else ()
         plain = [entry for entry in self._entries if isinstance(entry, Tool)]
         self.varies = len(plain) < len(self._entries) or any(tool.when for tool in plain)
         self.fixed = _toolbox(plain, self.policies)
@@ -50,10 +51,11 @@ class Offer:
     @property
     def tools(self) -> tuple[Tool[..., Any], ...]:
         """All that the policy allows now, whatever the context."""
-        if not self.varies:
-            return self.fixed.tools
-        listed = [tool for entry in self._entries for tool in (entry if isinstance(entry, Source) else [entry])]
-        return _toolbox(listed, self.policies).tools
+        return _toolbox(self.listed(), self.policies).tools if self.varies else self.fixed.tools
+
+    def listed(self) -> list[Tool[..., Any]]:
+        """Denied tools too."""
+        return [tool for entry in self._entries for tool in (entry if isinstance(entry, Source) else [entry])]
 
     async def toolbox(self, context: Any, runtime: Runtime, inherited: tuple[Policy, ...] = ()) -> Toolbox:
         """The same object for as long as nothing changes, so that a request's prefix is encoded once."""

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from copy import deepcopy
 from functools import cache, lru_cache
 from types import UnionType
@@ -90,6 +90,17 @@ def shape_of_schema(schema: Schema) -> Shape:
         return deepcopy(value)
 
     return Shape(schema, load)
+
+
+def reserving(shape: Shape, hidden: Set[str | None]) -> Shape:
+    """The same shape, but it refuses arguments of these names."""
+
+    def load(arguments: dict[str, Any]) -> Any:
+        if taken := arguments.keys() & hidden:
+            raise InvalidError(*(f"unknown argument {key!r}." for key in taken))
+        return shape.load(arguments)
+
+    return Shape(shape.schema, load)
 
 
 def _refuse_to_fetch(uri: str) -> Any:

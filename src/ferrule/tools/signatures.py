@@ -19,7 +19,7 @@ from ferrule.errors import FerruleError
 from ferrule.tools.context import Context
 from ferrule.tools.results import Result
 from ferrule.tools.schemas import Schema, outline
-from ferrule.tools.shapes import InvalidError, Shape, shape_of_fields, shape_of_type, typed_dict
+from ferrule.tools.shapes import Shape, reserving, shape_of_fields, shape_of_type, typed_dict
 
 _PLAIN_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
 _DOCUMENTED_TYPES = {kind.__name__: kind for kind in _PLAIN_TYPES}
@@ -89,8 +89,8 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
             defaults[parameter.name] = parameter.default
 
     shape = _shape(name, fields, options, namespace)
-    if options:
-        shape = _reserving(shape, {context_parameter, *_fixed(function)})
+    if options:  # `**kwargs` accepts any name, and so would accept those of hidden parameters.
+        shape = reserving(shape, {context_parameter, *_fixed(function)})
     for key, member in shape.schema["properties"].items():
         if key in descriptions:
             member.setdefault("description", descriptions[key])
@@ -125,17 +125,6 @@ def _open_parameters(function: Callable[..., Any], signature: inspect.Signature)
 def _fixed(function: Callable[..., Any]) -> Collection[str]:
     """What a partial has fixed stays hidden, so that the model cannot override it."""
     return function.keywords if isinstance(function, partial) else ()
-
-
-def _reserving(shape: Shape, hidden: set[str | None]) -> Shape:
-    """`**kwargs` accepts any name, and so would accept those of hidden parameters."""
-
-    def load(arguments: dict[str, Any]) -> Any:
-        if taken := arguments.keys() & hidden:
-            raise InvalidError(*(f"unknown argument {key!r}." for key in taken))
-        return shape.load(arguments)
-
-    return Shape(shape.schema, load)
 
 
 def _namespace(source: Any) -> Mapping[str, Any]:

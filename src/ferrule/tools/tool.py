@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, update_wrapper
@@ -274,6 +274,14 @@ def require_valid(options: Mapping[str, Any], owner: str) -> None:
 
 def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
     return function if isinstance(function, Tool) else tool(function)
+
+
+def definition_of(tool: Tool[..., Any]) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def secret_keys_of(tools: Iterable[Tool[..., Any]]) -> frozenset[str]:
+    return frozenset(key for tool in tools for key in tool.secret_keys)
 
 
 def _name_of(function: Callable[..., Any]) -> str:

@@ -17,10 +17,11 @@ from ferrule.tools import names
 from ferrule.tools.guards import with_arguments
 from ferrule.tools.results import Result, render
 from ferrule.tools.signatures import is_unbound_method
-from ferrule.tools.tool import Tool, as_tool
+from ferrule.tools.tool import Tool, as_tool, secret_keys_of
 
 log = logging.getLogger("ferrule.tools")
 
+NOTHING_RAN = "Nothing ran"
 EDITED = "took the arguments as the user edited them"
 
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]", re.I)
@@ -65,7 +66,7 @@ class Call:
         return replace(self, record=record, content=error, exception=exception)
 
     def refused(self, reason: str) -> Call:
-        return self.failed(f"Nothing ran: {reason}")
+        return self.failed(f"{NOTHING_RAN}: {reason}")
 
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)
@@ -109,7 +110,7 @@ class Toolbox:
 
     @cached_property
     def secret_keys(self) -> frozenset[str]:
-        return frozenset(key for tool in (*self.tools, *self._denied.values()) for key in tool.secret_keys)
+        return secret_keys_of([*self.tools, *self._denied.values()])
 
     def require_choice(self, tool_choice: str) -> None:
         if (

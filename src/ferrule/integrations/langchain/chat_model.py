@@ -24,7 +24,7 @@ from ferrule.models.backend import Replying, Request
 from ferrule.models.checked import checked_step
 from ferrule.models.model import Model
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Tool, definition_of
 from ferrule.tools.toolbox import Toolbox
 
 _CHOICES = {None: "auto", False: "auto", True: "required", "any": "required"}
@@ -125,6 +125,4 @@ class ChatFerrule(BaseChatModel):
 
 
 def _declaration(tool: Any) -> dict[str, Any]:
-    if isinstance(tool, Tool):
-        tool = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return convert_to_openai_tool(tool)
+    return convert_to_openai_tool(definition_of(tool) if isinstance(tool, Tool) else tool)

@@ -12,7 +12,7 @@ from string import Template
 from typing import Any, TypeAlias
 
 from ferrule.messages import ToolCall
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Tool, definition_of
 
 Arguments: TypeAlias = Mapping[str, Any]
 
@@ -22,13 +22,12 @@ def as_json(value: Any) -> str:
 
 
 def definition(tool: Tool[..., Any]) -> str:
-    return as_json(declaration(tool)["function"])
+    return as_json(definition_of(tool))
 
 
 def declaration(tool: Tool[..., Any]) -> dict[str, Any]:
     """A tool as chat templates take it."""
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+    return {"type": "function", "function": definition_of(tool)}
 
 
 def _as_keywords(arguments: Arguments) -> str:
