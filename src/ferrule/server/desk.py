@@ -58,11 +58,12 @@ class Desk:
         """A chat and how it stands in the journal. This blocks."""
         summary, runs = self.store.chat(id, owner=owner), self.store.runs(chat=id, limit=_EVERYTHING)
         latest = runs[0].agent if runs and runs[0].agent in self.agents else None
-        chat = self.chat(self.agent(agent or latest), id, owner)
+        answering = self.agent(agent or latest)
+        chat = self.chat(answering, id, owner)
         run = chat.run
         return chat, shapes.of_summary(summary) | {
             "type": "snapshot",
-            "agent": self.agent(agent or latest).name,
+            "agent": answering.name,
             "status": runs[0].status if runs else "new",
             "reason": runs[0].reason if runs else None,
             "messages": [shapes.of_message(message, whole=False) for message in (run.messages if run else ())],

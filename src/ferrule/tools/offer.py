@@ -81,8 +81,9 @@ class Offer:
 def _toolbox(tools: list[Tool[..., Any]], policies: Sequence[Policy]) -> Toolbox:
     denied = []
     for policy in policies:
-        denied += [tool for tool in tools if not policy.allows(tool)]
-        tools = [policy.govern(tool) for tool in tools if policy.allows(tool)]
+        verdicts = [(tool, policy.allows(tool)) for tool in tools]
+        denied += [tool for tool, allowed in verdicts if not allowed]
+        tools = [policy.govern(tool) for tool, allowed in verdicts if allowed]
     return Toolbox(searchable_if_many(Toolbox(tools)).tools, denied)
 
 

@@ -23,18 +23,16 @@ _KEYS = "allow", "deny", "tools", "redact"
 _GATED = "rate_limit", "concurrency", "cache"
 _TERMS = (
     *_GATED,
-    *[
-        "timeout",
-        "retries",
-        "backoff",
-        "guard",
-        "approval",
-        "secrets",
-        "subprocess",
-        "idempotent",
-        "readonly",
-        "sequential",
-    ],
+    "timeout",
+    "retries",
+    "backoff",
+    "guard",
+    "approval",
+    "secrets",
+    "subprocess",
+    "idempotent",
+    "readonly",
+    "sequential",
 )
 _CATEGORY = re.compile(r"category *: *", re.I)
 

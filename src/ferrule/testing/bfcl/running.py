@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -18,9 +18,6 @@ from ferrule.models.model import Model
 from ferrule.testing.bfcl.cases import Case
 from ferrule.testing.concurrency import as_completed
 from ferrule.tools.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    pass
 
 _HEAD = b'{"version":'
 
