@@ -140,6 +140,12 @@ def test_a_grammar_keeps_the_callers_choices(grammar, options, allowed):
     assert [kind for kind, text in replies.items() if allows(matcher, text)] == allowed
 
 
+@pytest.mark.parametrize("write", [as_gbnf, as_lark])
+def test_a_grammar_limits_the_number_of_calls(write):
+    matcher = write(Rules(HERMES, {"f": taking({}).parameters}, most_calls=3))
+    assert [allows(matcher, call(*range(count))) for count in (1, 2, 3, 4)] == [True, True, True, False]
+
+
 def test_a_schema_that_no_grammar_expresses_still_has_its_shape_kept(grammar):
     matcher = grammar(taking({"type": "string", "pattern": "^(?!x)(a)\\1$"}))
     assert allows(matcher, call("aa"))

@@ -270,6 +270,17 @@ def test_the_second_look_is_taken_only_on_doubt(server, served, question, traine
     assert len(server.requests) == requests
 
 
+@pytest.mark.parametrize(
+    ("question", "bias"), [("Ping me in 10 minutes.", 1), ("Ping me in ten minutes.", 1), ("What is an hour?", 6.5)]
+)
+def test_only_a_made_up_argument_weighs_much_against_a_call(server, served, question, bias):
+    def set_timer(minutes: int) -> None: ...
+
+    model = served("llamacpp", written("set_timer", minutes=10), written(), tools=True, template="<tool_call>")
+    model.bind_tools([set_timer]).generate(question)
+    assert server.requests[1].body["logit_bias"] == [["no", bias]]
+
+
 @pytest.mark.parametrize("mode", ["prompted", "constrained"])
 def test_a_secret_in_a_written_call_reaches_no_log(served, caplog, mode):
     def log_in(word: SecretStr) -> str:

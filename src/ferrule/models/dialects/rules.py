@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
-from ferrule.models.backend import Request
+from ferrule.models.backend import Replying, Request
 from ferrule.models.dialects.table import Dialect
 from ferrule.tools.schemas import Schema, rewrite
 
@@ -18,7 +19,7 @@ class Rules:
     dialect: Dialect
     tools: dict[str, Schema]  # The parameters of each tool that may be called.
     must_call: bool = False
-    several: bool = True
+    most_calls: int | None = None
     answer: Schema | None = None  # What a reply without calls must fit. None allows any words.
     bias: dict[str, float] = field(default_factory=dict)  # Added to the logits of these tokens, where a backend can.
 
@@ -27,7 +28,15 @@ class Rules:
         allowed = [tool for tool in request.tools if request.tool_choice in ("auto", "required", tool.name)]
         tools = {tool.name: _arguments(tool.parameters) for tool in allowed}
         answer = rewrite(request.output_schema, _close)
-        return cls(dialect, tools, request.forces_call, request.parallel_tool_calls is not False, answer)
+        return cls(dialect, tools, request.forces_call, 1 if request.parallel_tool_calls is False else None, answer)
+
+    def further(self, calls: Iterable[str]) -> str:
+        """What may follow the first call, given a rule for each tool. GBNF and Lark write this alike."""
+        times = "*" if self.most_calls is None else f"{{0,{self.most_calls - 1}}}"
+        return "" if self.most_calls == 1 else f"({' | '.join(calls)}){times}"
+
+
+Ask: TypeAlias = Callable[[Request, Rules], Replying]
 
 
 def _arguments(parameters: Schema) -> Schema:

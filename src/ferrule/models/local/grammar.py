@@ -59,7 +59,7 @@ def _grammar(rules: Rules, vocabulary: LLTokenizer, thinking: bool, write_json: 
             lines += [f"rest_{number}: arguments_{number} {literal(tail)}", f"arguments_{number}: {write_json(schema)}"]
             firsts.append(f"{literal(first)} rest_{number}")
             nexts.append(f"{literal(dialect.between + head)} rest_{number}")
-        more = f"({' | '.join(nexts)})*" if rules.several else ""
+        more = rules.further(nexts)
         replies.append(f"opening ({' | '.join(firsts)}) {more} {literal(dialect.after)}")
         if rules.must_call or rules.answer is not None:
             lines.append(f"opening: {literal(dialect.opener)}")

@@ -35,7 +35,8 @@ def reply_schema(rules: Rules) -> Schema:
         _object(name={"const": name}, arguments={"$ref": f"#/$defs/tool{number}"})
         for number, name in enumerate(rules.tools)
     ]
-    listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1} | ({} if rules.several else {"maxItems": 1})
+    listed = {"type": "array", "items": {"anyOf": calls}, "minItems": 1}
+    listed |= {"maxItems": rules.most_calls} if rules.most_calls else {}
     options = [_object(tool_calls=listed)] if calls else []
     options += [] if rules.must_call else [_object(answer={"type": "string"})]
     return {"anyOf": options, "$defs": definitions | hoisted}

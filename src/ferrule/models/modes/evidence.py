@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ferrule.messages import Message, ToolCall
+from ferrule.models.backend import Request
 from ferrule.tools.search import words
 from ferrule.tools.tool import Tool
 
 _STEM = 4
+_COUNTS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 
 
 def ends_with_question(messages: Sequence[Message]) -> bool:
@@ -18,7 +20,11 @@ def ends_with_question(messages: Sequence[Message]) -> bool:
 
 class Evidence:
     def __init__(self, text: str) -> None:
-        self._said = _terms(text)
+        self._said = terms(text)
+
+    @classmethod
+    def of(cls, request: Request) -> "Evidence":
+        return cls("\n".join([request.instructions, *(message.content for message in request.messages)]))
 
     def names(self, tool: Tool[..., Any]) -> bool:
         """Whether most of the tool's name was said."""
@@ -29,23 +35,25 @@ class Evidence:
 
     def lacks_argument(self, call: ToolCall, tool: Tool[..., Any]) -> bool:
         """Whether a required argument has no word or number that was said, and so may be made up."""
-        values = (_terms(" ".join(_leaves(call.arguments.get(name)))) for name in tool.parameters.get("required", ()))
-        return any(terms and not terms & self._said for terms in values)
+        values = (terms(" ".join(leaves(call.arguments.get(name)))) for name in tool.parameters.get("required", ()))
+        return any(value and not value & self._said for value in values)
 
     def _share(self, text: str) -> float:
-        terms = _terms(text)
-        return len(terms & self._said) / len(terms) if terms else 0
+        wanted = terms(text)
+        return len(wanted & self._said) / len(wanted) if wanted else 0
 
 
-def _terms(text: str) -> set[str]:
+def terms(text: str) -> set[str]:
     """Numbers lose their outer zeros, so that 0.05 is found in "5%" and 2000000 in "2 million"."""
     numbers = re.findall(r"\d+", re.sub(r"(?<=\d)(\.|,(?=\d{3}))", "", text))
-    return {word[:_STEM] for word in words(text)} | {number.strip("0") for number in numbers} - {""}
+    said = words(text)
+    numbers += [str(count) for count, word in enumerate(_COUNTS, 1) if word in said]
+    return {word[:_STEM] for word in said} | {number.strip("0") for number in numbers} - {""}
 
 
-def _leaves(value: Any) -> Iterator[str]:
+def leaves(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
+            yield from leaves(item)
     elif value is not None and not isinstance(value, bool):
         yield str(value)

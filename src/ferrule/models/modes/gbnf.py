@@ -58,7 +58,7 @@ class _Grammar:
             rest = self._add(f"{self._value(schema, schema)} {_literal(tail)}")
             firsts.append(f"{_literal((dialect.before + head).removeprefix(dialect.opener))} {rest}")
             nexts.append(f"{_literal(dialect.between + head)} {rest}")
-        more = f"({' | '.join(nexts)})*" if rules.several else ""
+        more = rules.further(nexts)
         calls = self._add(f"({' | '.join(firsts)}) {more} {_literal(dialect.after)}") if firsts else None
         root = f"{_literal(dialect.opener)} {calls}" if rules.must_call else self._prose(dialect.opener, calls)
         return "".join(f"{name} ::= {body}\n" for name, body in {"root": root, **self._rules}.items())

@@ -4,7 +4,6 @@ Such a model can hardly keep from calling, but it chooses well between tools. So
 it is asked to choose again between that tool and one called `no_tool`.
 """
 
-from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -12,22 +11,21 @@ from typing import Any
 from ferrule.events import ArgumentDelta
 from ferrule.messages import Reply
 from ferrule.models.backend import Memo, Replying, Request
-from ferrule.models.dialects.rules import Rules
-from ferrule.models.dialects.table import HERMES
+from ferrule.models.dialects.rules import Ask, Rules
+from ferrule.models.dialects.table import HERMES, as_json
 from ferrule.models.modes.choice import Choice
 from ferrule.models.modes.evidence import Evidence, ends_with_question
 from ferrule.models.modes.lesson import NO_TOOL
+from ferrule.models.modes.more_calls import with_more_calls
 from ferrule.runtime import last
 
-Ask = Callable[[Request, Rules], Replying]
-
 # In nats. Each is small beside a capable model's confidence, and was kept low enough that a 350M model still reaches
-# for the weather tool when asked whether to take a coat.
+# for its to-do list when told "Remind me to buy milk". `benchmarks/everyday.py` measures that.
 _TOWARD_A_NAMED_TOOL = 3.0
 _TOWARD_NO_TOOL = {  # By whether the model is untrained, and whether an argument seems made up.
-    (False, False): 3.5,
-    (False, True): 5.5,
-    (True, True): 7.0,
+    (False, False): 1.0,
+    (False, True): 6.5,
+    (True, True): 9.0,
 }
 # The second look has another prompt, so its cost grows with the conversation.
 _LONGEST_CONVERSATION = 8000
@@ -61,7 +59,7 @@ async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) 
     if doubt := _doubt(reply, request, choice):
         names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
         again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, memo=Memo())
-        one_name = Rules(rules.dialect, names, must_call=True, several=False, bias={"no": doubt})
+        one_name = Rules(rules.dialect, names, must_call=True, most_calls=1, bias={"no": doubt})
         picked: Reply = await last(ask(again, one_name))
         reply = replace(reply, usage=reply.usage + picked.usage)
         if [call.name for call in picked.tool_calls] == [NO_TOOL.name]:
@@ -69,17 +67,27 @@ async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) 
                 async for event in events:
                     yield event
             return
+    if choice.untrained and _is_only_calls(reply, request):
+        drafted, reply = len(reply.tool_calls), await with_more_calls(ask, request, rules, reply)
+        added = enumerate(reply.tool_calls[drafted:], drafted) if request.stream else ()
+        held += (ArgumentDelta(index, call.name, as_json(call.arguments)) for index, call in added)
     for delta in held:
         yield delta
     yield reply
 
 
+def _is_only_calls(reply: Reply, request: Request) -> bool:
+    offered = {tool.name for tool in request.tools}
+    are_whole = all(call.name in offered and not call.problem for call in reply.tool_calls)
+    return bool(reply.tool_calls) and are_whole and not reply.text.strip()
+
+
 def _doubt(reply: Reply, request: Request, choice: Choice) -> float:
     """How far to lean toward `no_tool`. Nothing, if the calls stand as they are."""
-    offered = {tool.name: tool for tool in request.tools}
-    if reply.text.strip() or not reply.tool_calls or any(call.name not in offered for call in reply.tool_calls):
+    if not _is_only_calls(reply, request):
         return 0
-    evidence = Evidence("\n".join([request.instructions, *(message.content for message in request.messages)]))
+    offered = {tool.name: tool for tool in request.tools}
+    evidence = Evidence.of(request)
     if any(evidence.names(offered[call.name]) for call in reply.tool_calls):
         return 0
     made_up = all(evidence.lacks_argument(call, offered[call.name]) for call in reply.tool_calls)
