@@ -28,6 +28,7 @@ def asked_for(reply):
         ("Look at Oslo, New York, or Lima.", ["Oslo", "New York", "Lima"]),
         ("Look at 'Oslo' and 'Lima'.", ["Oslo", "Lima"]),
         ("Look in Oslo first, then in Lima.", ["Oslo", "Lima"]),
+        ("Look at gold, silver and tin.", ["gold", "silver", "tin"]),
         ("Look up 5, 50 and 500.", [5, 50, 500]),
         ("Look up 1,500 metres, then 2.5 metres.", [1500, 2.5]),
         ("Look up 5% and 7%.", [0.05, 0.07]),
@@ -38,7 +39,7 @@ def test_the_rest_of_a_list_gets_its_calls(server, served, question, values):
     reply = model.generate(question)
     assert asked_for(reply) == values
     assert reply.usage.input_tokens == 20
-    assert server.requests[1].body["logit_bias"] == [["\n", 4]]
+    assert server.requests[1].body["logit_bias"] == [["\n", 6]]
     assert f"{{0,{len(values) - 1}}}" in server.requests[1].body["grammar"]
 
 
@@ -50,6 +51,8 @@ def test_the_rest_of_a_list_gets_its_calls(server, served, question, values):
         ("Look at Paris, France.", ["Paris"]),
         ("Look at Oslo. And thanks.", ["Oslo"]),
         ("Look up 100 and mention invoice 42.", [100]),
+        ("Look at gold and tell me.", ["gold"]),
+        ("Look up my weight on Mars if it is 70 on Earth.", ["Mars"]),
         ("Look up Oslo and 42.", ["Oslo"]),
         ("Look up kettles, as Oslo and Lima asked.", ["kettles"]),
     ],

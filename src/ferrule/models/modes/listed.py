@@ -13,6 +13,9 @@ _NUMBER = r"\d(?:\.\d|,\d{3}|\w)*"
 _NAME = r"(?<=\W)(?<!^\W)(?<![.?!] )[A-Z]\w+(?: [A-Z]\w+)*"
 _VALUE = re.compile(f"(?P<number>{_NUMBER})|{_NAME}")
 _SEPARATOR = re.compile(r"""['"%]?(,|,? (?P<conjunction>and|or|&)) ['"$]?""")
+# Plain words need three in a row, since two are often the end of one clause and the start of the next.
+_WORDS = re.compile(r"\b(?P<first>[a-z]+(?:, [a-z]+){1,20}),? (?:and|or) (?P<last>[a-z]+)\b")
+_NEXT_CLAUSE = re.compile(r"[,;.?\n]|\b(and|or|then|also)\b")
 _NEIGHBOUR = re.compile(r"\w+|%")
 _NEAR = 40
 
@@ -26,11 +29,8 @@ class Listed:
     @classmethod
     def of(cls, text: str) -> "Listed":
         found = [value for value in _VALUE.finditer(text) if terms(value[0])]
-        groups: defaultdict[Hashable, set[str]] = defaultdict(set)
-        for value in found:
-            for frame in _frames(value):
-                groups[frame].add(value[0])
-        return cls([*groups.values(), *_enumerations(found)])
+        plain = (set(filter(terms, [*row["first"].split(", "), row["last"]])) for row in _WORDS.finditer(text))
+        return cls([*_parallels(found), *_enumerations(found), *plain])
 
     def overlooked(self, calls: Iterable[ToolCall]) -> list[set[str]]:
         """What is left of each group that these calls took a value from."""
@@ -45,8 +45,18 @@ class Listed:
         return {value for value, written in said.items() if written in given or terms(value) & reworded}
 
 
+def _parallels(values: list[re.Match[str]]) -> Iterator[set[str]]:
+    """Values after the same word belong together, as do numbers before the same unit, but not within one clause."""
+    groups: defaultdict[Hashable, list[re.Match[str]]] = defaultdict(list)
+    for value in values:
+        for frame in _frames(value):
+            group = groups[frame]
+            if not group or _NEXT_CLAUSE.search(value.string, group[-1].end(), value.start()):
+                group.append(value)
+    return ({value[0] for value in group} for group in groups.values())
+
+
 def _frames(value: re.Match[str]) -> Iterator[Hashable]:
-    """Values after the same word belong together, as do numbers before the same unit."""
     before = _NEIGHBOUR.findall(value.string, max(value.start() - _NEAR, 0), value.start())
     if before:
         yield "before", value.lastgroup, before[-1].lower()

@@ -11,7 +11,7 @@ from ferrule.models.modes.listed import Listed
 from ferrule.runtime import last
 
 # In nats. It is a bias and not a rule, so that a model which is sure that it has finished still stops.
-_TOWARD_ANOTHER_CALL = 4.0
+_TOWARD_ANOTHER_CALL = 6.0
 _MOST_ADDED = 7
 
 
