@@ -16,6 +16,7 @@ from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError, ToolError
 from ferrule.runtime import BLOCKING, Runtime, finish
 from ferrule.testing.matching import includes
+from ferrule.tools.definitions import SCHEMA_KEYS, fields_of, from_fields
 from ferrule.tools.names import suggestion
 from ferrule.tools.offer import Offer, Source
 from ferrule.tools.results import as_data
@@ -24,7 +25,6 @@ from ferrule.tools.tool import Tool, as_tool
 Outputs = Mapping[str, Any]
 _Behaviour = Callable[[dict[str, Any]], Any]
 
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _FORMS = ("$sequence", "$cases", "$raise", "$delay", "$then")
 _NO_ENTRY = object()
 
@@ -51,14 +51,13 @@ def declared_tools(definitions: Any) -> list[Tool[..., Any]]:
 
 
 def _declared(entry: Any, number: int) -> Tool[..., Any]:
-    fields = entry.get("function", entry) if isinstance(entry, Mapping) else None
-    if not isinstance(fields, Mapping) or not fields.get("name"):
+    if (fields := fields_of(entry)) is None:
         raise FerruleError(f"Tool definition {number} has no name. A provider's built-in tool cannot be mocked.")
-    schema = next((fields[key] for key in _SCHEMA_KEYS if key in fields), None)
-    for key in fields if schema is None else ():  # Or the tool would silently take no arguments.
-        if key not in _SCHEMA_KEYS and (advice := suggestion(key, _SCHEMA_KEYS)):
+    has_schema = any(fields.get(key) is not None for key in SCHEMA_KEYS)
+    for key in () if has_schema else fields:  # Or the tool would silently take no arguments.
+        if key not in SCHEMA_KEYS and (advice := suggestion(key, SCHEMA_KEYS)):
             raise FerruleError(f"The definition of {fields['name']} has no key {key!r}.{advice}")
-    return Tool.from_schema(fields["name"], fields.get("description") or "", schema)
+    return from_fields(fields)
 
 
 def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:

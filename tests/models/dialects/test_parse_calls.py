@@ -216,3 +216,11 @@ def test_a_dialect_is_detected_by_template_and_then_by_name(model, template, dia
 def test_wrong_arguments_are_explained(text, tools):
     with pytest.raises(FerruleError):
         parse_calls(text, tools)
+
+
+@pytest.mark.parametrize("key", ["parameters", "input_schema", "inputSchema"])
+def test_each_form_of_definition_gives_the_arguments_their_types(key):
+    schema = {"type": "object", "properties": {"code": {"type": "string"}, "count": {"type": "integer"}}}
+    text = "<function=order><parameter=code>12</parameter><parameter=count>3</parameter></function>"
+    (call,) = parse_calls(text, [{"name": "order", key: schema}]).calls
+    assert call.arguments == {"code": "12", "count": 3}

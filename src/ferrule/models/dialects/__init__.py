@@ -8,6 +8,7 @@ from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import ToolCall
 from ferrule.models.dialects.parser import CallParser
+from ferrule.tools.definitions import fields_of, from_fields
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
 
@@ -46,8 +47,6 @@ def parse_calls(text: str | Iterable[str], tools: Iterable[Callable[..., Any] | 
 
 
 def _from_definition(definition: Mapping[str, Any]) -> Tool[..., Any]:
-    function = definition.get("function", definition)
-    if not isinstance(function, Mapping) or "name" not in function:
+    if (fields := fields_of(definition)) is None:
         raise FerruleError('A tool\'s definition needs a "name", and its JSON Schema under "parameters".')
-    schema = function.get("parameters") or function.get("input_schema")
-    return Tool.from_schema(function["name"], function.get("description", ""), schema)
+    return from_fields(fields)
