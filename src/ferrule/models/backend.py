@@ -61,8 +61,9 @@ class Request:
     def secrets(self, latest: Iterable[ToolCall] = ()) -> set[str]:
         """The secret arguments of this conversation's calls, which a log must not show."""
         keys = secret_keys_of(self.tools).union(self.secret_keys)
-        calls = [*latest, *(call for message in self.messages for call in message.tool_calls)]
-        return {*self.known_secrets, *secrets_in([call.arguments for call in calls], keys)}
+        earlier, added = self.memo.resume(Request.secrets, keys, self.messages, set[str])
+        earlier.update(secrets_in([call.arguments for message in added for call in message.tool_calls], keys))
+        return {*self.known_secrets, *earlier, *secrets_in([call.arguments for call in latest], keys)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

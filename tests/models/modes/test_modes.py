@@ -296,6 +296,18 @@ def test_a_secret_in_a_written_call_reaches_no_log(served, caplog, mode):
     assert "sesame" not in caplog.text
 
 
+def test_a_secret_stays_out_of_the_log_in_later_steps(served, caplog):
+    def log_in(word: SecretStr) -> str:
+        return "In."
+
+    caplog.set_level("DEBUG")
+    calls = [written("log_in", word=f"open-sesame-{number}") for number in range(3)]
+    run = Agent(served("llamacpp", *calls, CALL, "Done.", mode="prompted"), [log_in, weather]).run("Log in.")
+    assert len(run.calls) == 4
+    assert caplog.text.count("Request: POST") == 5
+    assert "sesame" not in caplog.text
+
+
 def test_a_policy_applies_to_a_tool_given_as_context(served):
     agent = Agent(
         served("compatible"), [as_context(weather, city="Oslo")], policy=Policy(tools={"weather": {"approval": True}})
