@@ -249,9 +249,9 @@ def test_the_reply_schema_keeps_each_tools_own_definitions(server, served):
 
 
 @pytest.mark.parametrize(("picked", "stands"), [("weather", True), ("no_tool", False)])
-def test_a_call_to_a_tool_that_nobody_named_gets_a_second_look(server, served, picked, stands):
+def test_a_made_up_call_to_a_tool_that_nobody_named_gets_a_second_look(server, served, picked, stands):
     model = served("llamacpp", CALL, written(picked), "I cannot.", tools=True, template="<tool_call>")
-    *deltas, reply = model.bind_tools([weather]).stream("Who is the mayor of Oslo?")
+    *deltas, reply = model.bind_tools([weather]).stream("Who wrote Hamlet?")
     assert bool(reply.tool_calls) == stands
     assert {type(delta) is TextDelta for delta in deltas} == {not stands}
     assert reply.api_metadata.get("withdrawn_calls") == (None if stands else ["weather"])
@@ -261,7 +261,13 @@ def test_a_call_to_a_tool_that_nobody_named_gets_a_second_look(server, served, p
 
 @pytest.mark.parametrize(
     ("question", "trained", "requests"),
-    [(QUESTION, True, 1), ("A coat in Oslo?", True, 2), ("A coat in Oslo?", False, 1), ("Tell a joke.", False, 2)],
+    [
+        ("How is the weather?", True, 1),
+        ("A coat in Oslo?", True, 1),
+        ("A coat in Oslo?", False, 1),
+        ("Tell a joke.", True, 2),
+        ("Tell a joke.", False, 2),
+    ],
 )
 def test_the_second_look_is_taken_only_on_doubt(server, served, question, trained, requests):
     served("llamacpp", CALL, written(), tools=trained, template="system <tool_call>").bind_tools([weather]).generate(
@@ -270,15 +276,13 @@ def test_the_second_look_is_taken_only_on_doubt(server, served, question, traine
     assert len(server.requests) == requests
 
 
-@pytest.mark.parametrize(
-    ("question", "bias"), [("Ping me in 10 minutes.", 1), ("Ping me in ten minutes.", 1), ("What is an hour?", 6.5)]
-)
-def test_only_a_made_up_argument_weighs_much_against_a_call(server, served, question, bias):
+@pytest.mark.parametrize("question", ["Ping me in 10 minutes.", "Ping me in ten minutes."])
+def test_a_number_that_was_said_is_not_made_up(server, served, question):
     def set_timer(minutes: int) -> None: ...
 
-    model = served("llamacpp", written("set_timer", minutes=10), written(), tools=True, template="<tool_call>")
-    model.bind_tools([set_timer]).generate(question)
-    assert server.requests[1].body["logit_bias"] == [["no", bias]]
+    model = served("llamacpp", written("set_timer", minutes=10), tools=True, template="<tool_call>")
+    assert model.bind_tools([set_timer]).generate(question).tool_calls[0].arguments == {"minutes": 10}
+    assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize("mode", ["prompted", "constrained"])

@@ -1,7 +1,7 @@
 """Helps a model decide whether to call at all, which is where small models go wrong most.
 
 Such a model can hardly keep from calling, but it chooses well between tools. So when it calls a tool that nobody named,
-it is asked to choose again between that tool and one called `no_tool`.
+with an argument that nobody gave, it is asked to choose again between that tool and one called `no_tool`.
 """
 
 from contextlib import aclosing
@@ -19,14 +19,10 @@ from ferrule.models.modes.lesson import NO_TOOL
 from ferrule.models.modes.more_calls import with_more_calls
 from ferrule.runtime import last
 
-# In nats. Each is small beside a capable model's confidence, and was kept low enough that a 350M model still reaches
-# for its to-do list when told "Remind me to buy milk". `benchmarks/everyday.py` measures that.
+# In nats. Each is small beside a capable model's confidence.
 _TOWARD_A_NAMED_TOOL = 3.0
-_TOWARD_NO_TOOL = {  # By whether the model is untrained, and whether an argument seems made up.
-    (False, False): 1.0,
-    (False, True): 6.5,
-    (True, True): 9.0,
-}
+_TOWARD_NO_TOOL = 6.5
+_TOWARD_NO_TOOL_IF_UNTRAINED = 9.0
 # The second look has another prompt, so its cost grows with the conversation.
 _LONGEST_CONVERSATION = 8000
 _OUR_TOOLS = {"final_answer", "search_tools", NO_TOOL.name}
@@ -56,7 +52,8 @@ async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) 
                 reply = event
             else:
                 yield event
-    if doubt := _doubt(reply, request, choice):
+    if _is_doubtful(reply, request):
+        doubt = _TOWARD_NO_TOOL_IF_UNTRAINED if choice.untrained else _TOWARD_NO_TOOL
         names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
         again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, memo=Memo())
         one_name = Rules(rules.dialect, names, must_call=True, most_calls=1, bias={"no": doubt})
@@ -82,16 +79,13 @@ def _is_only_calls(reply: Reply, request: Request) -> bool:
     return bool(reply.tool_calls) and are_whole and not reply.text.strip()
 
 
-def _doubt(reply: Reply, request: Request, choice: Choice) -> float:
-    """How far to lean toward `no_tool`. Nothing, if the calls stand as they are."""
+def _is_doubtful(reply: Reply, request: Request) -> bool:
+    """Without a made-up argument there is no doubt: asked again, a small model takes back a quarter of fair calls."""
     if not _is_only_calls(reply, request):
-        return 0
-    offered = {tool.name: tool for tool in request.tools}
-    evidence = Evidence.of(request)
-    if any(evidence.names(offered[call.name]) for call in reply.tool_calls):
-        return 0
-    made_up = all(evidence.lacks_argument(call, offered[call.name]) for call in reply.tool_calls)
-    return _TOWARD_NO_TOOL.get((choice.untrained, made_up), 0)
+        return False
+    offered, evidence = {tool.name: tool for tool in request.tools}, Evidence.of(request)
+    called = ((call, offered[call.name]) for call in reply.tool_calls)
+    return all(not evidence.names(tool) and evidence.lacks_argument(call, tool) for call, tool in called)
 
 
 async def _answer_instead(ask: Ask, request: Request, rules: Rules, withdrawn: Reply) -> Replying:
