@@ -74,6 +74,25 @@ def test_greedy_text_is_what_transformers_itself_generates():
 
 
 @real
+def test_a_pass_of_any_length_gives_the_models_own_logits(tmp_path):
+    import torch
+    from transformers import Qwen2Config, Qwen2ForCausalLM
+
+    from ferrule.models.local.torch_engine import TorchEngine
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 128, "intermediate_size": 200, "num_attention_heads": 2, "num_key_value_heads": 1}
+    model = Qwen2ForCausalLM(Qwen2Config(vocab_size=256, num_hidden_layers=1, **sizes))
+    torch.nn.init.normal_(model.model.layers[0].self_attn.v_proj.bias)
+    model.save_pretrained(tmp_path)
+    engine = TorchEngine(tmp_path)
+    for length, last in [(1, 1), (3, 3), (4, 1), (9, 9), (15, 2), (20, 9), (48, 1), (60, 9)]:
+        tokens = list(range(length))
+        expected = model(torch.tensor([tokens])).logits[0, -last:].detach().numpy()
+        assert engine.forward(tokens, engine.new_cache(), last) == pytest.approx(expected, abs=1e-4)
+
+
+@real
 def test_text_cannot_forge_a_turn_and_a_long_prompt_is_refused():
     def tokens(text):
         return Model(f"local:{TINY}", max_tokens=1).generate([Message("user", text)]).usage.input_tokens

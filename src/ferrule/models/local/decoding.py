@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from llguidance import LLMatcher
@@ -11,8 +12,9 @@ from ferrule.models.local.engine import Engine, Logits
 
 # A long prompt is fed in parts, which bounds memory and lets a deadline or Ctrl-C be noticed.
 _PROMPT_PART = 512
-_GUESS_AFTER = 2
-_LONGEST_GUESS = 8
+# How many tokens to guess, by how many have been seen in this order before. On a processor, a pass over three tokens
+# costs little more than over one, and a longer pass does cost more, so a long guess must be likely.
+_GUESSES = {4: 8, 2: 2}
 
 
 class Context:
@@ -115,11 +117,13 @@ class _Guesser:
 
     def __init__(self) -> None:
         self._followed_at: dict[tuple[int, ...], int] = {}
-        self._indexed = _GUESS_AFTER
+        self._indexed = 0
 
     def after(self, tokens: list[int]) -> list[int]:
-        for at in range(self._indexed, len(tokens)):
-            self._followed_at[tuple(tokens[at - _GUESS_AFTER : at])] = at
+        for at, seen in product(range(self._indexed, len(tokens)), _GUESSES):
+            self._followed_at[tuple(tokens[max(at - seen, 0) : at])] = at
         self._indexed = len(tokens)
-        found = self._followed_at.get(tuple(tokens[-_GUESS_AFTER:]))
-        return [] if found is None else tokens[found : found + _LONGEST_GUESS]
+        for seen, length in _GUESSES.items():
+            if found := self._followed_at.get(tuple(tokens[-seen:])):
+                return tokens[found : found + length]
+        return []

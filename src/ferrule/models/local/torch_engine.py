@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from transformers import AutoModelForCausalLM, DynamicCache
 from transformers.cache_utils import DynamicLayer
 
 from ferrule.models.local.engine import Logits
+from ferrule.models.local.short_passes import SLOW_LENGTHS, ShortPass
 
 
 class TorchEngine:
@@ -19,6 +21,8 @@ class TorchEngine:
         dtype = torch.float32 if self._device.type == "cpu" else "auto"
         model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, trust_remote_code=False)
         self._model = model.to(self._device).eval()
+        has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+        self._uses_mkl = has_mkl and self._device.type == "cpu"
         self._lock = threading.Lock()
 
     def new_cache(self) -> DynamicCache:
@@ -31,7 +35,8 @@ class TorchEngine:
         cache.crop(-count)
 
     def forward(self, tokens: Sequence[int], cache: DynamicCache, last: int) -> Logits:
-        with self._lock, torch.inference_mode():
+        is_slow = self._uses_mkl and (len(tokens) in SLOW_LENGTHS or last in SLOW_LENGTHS)
+        with self._lock, torch.inference_mode(), ShortPass() if is_slow else nullcontext():
             fed = torch.tensor([tokens], device=self._device)
             output = self._model(input_ids=fed, cache=cache, use_cache=True, logits_to_keep=last)
             logits: Logits = output.logits[0, -last:].float().cpu().numpy()
