@@ -53,6 +53,8 @@ def test_the_rest_of_a_list_gets_its_calls(server, served, question, values):
         ("Look up 100 and mention invoice 42.", [100]),
         ("Look at gold and tell me.", ["gold"]),
         ("Look up my weight on Mars if it is 70 on Earth.", ["Mars"]),
+        ("Look in Oslo, not in Lima.", ["Oslo"]),
+        ("Don't look in Lima. Instead, look in Oslo.", ["Oslo"]),
         ("Look up Oslo and 42.", ["Oslo"]),
         ("Look up kettles, as Oslo and Lima asked.", ["kettles"]),
     ],

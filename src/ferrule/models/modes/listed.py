@@ -16,6 +16,7 @@ _SEPARATOR = re.compile(r"""['"%]?(,|,? (?P<conjunction>and|or|&)) ['"$]?""")
 # Plain words need three in a row, since two are often the end of one clause and the start of the next.
 _WORDS = re.compile(r"\b(?P<first>[a-z]+(?:, [a-z]+){1,20}),? (?:and|or) (?P<last>[a-z]+)\b")
 _NEXT_CLAUSE = re.compile(r"[,;.?\n]|\b(and|or|then|also)\b")
+_DENIAL = re.compile(r"\b(not|never|except|instead|rather)\b|n['\u2019]t\b", re.I)
 _NEIGHBOUR = re.compile(r"\w+|%")
 _NEAR = 40
 
@@ -51,9 +52,13 @@ def _parallels(values: list[re.Match[str]]) -> Iterator[set[str]]:
     for value in values:
         for frame in _frames(value):
             group = groups[frame]
-            if not group or _NEXT_CLAUSE.search(value.string, group[-1].end(), value.start()):
+            if not group or _goes_on(value.string[group[-1].end() : value.start()]):
                 group.append(value)
     return ({value[0] for value in group} for group in groups.values())
+
+
+def _goes_on(between: str) -> bool:
+    return bool(_NEXT_CLAUSE.search(between)) and not _DENIAL.search(between)
 
 
 def _frames(value: re.Match[str]) -> Iterator[Hashable]:
