@@ -17,9 +17,10 @@ _MOST_ADDED = 7
 
 async def with_more_calls(ask: Ask, request: Request, rules: Rules, reply: Reply) -> Reply:
     """Asks again if the calls took only part of a list, and adds the new calls that take more of it."""
+    if rules.most_calls == 1 or rules.dialect is not HERMES:
+        return reply
     listed, calls = Listed.of(request.messages[-1].content), list(reply.tool_calls)
-    left = listed.overlooked(calls)
-    if not left or rules.most_calls == 1 or rules.dialect is not HERMES:
+    if not (left := listed.overlooked(calls)):
         return reply
     called = {tool.name: tool for tool in request.tools if any(call.name == tool.name for call in calls)}
     onward = replace(

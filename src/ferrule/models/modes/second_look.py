@@ -52,7 +52,8 @@ async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) 
                 reply = event
             else:
                 yield event
-    if _is_doubtful(reply, request):
+    only_calls = _is_only_calls(reply, request)
+    if only_calls and _is_doubtful(reply, request):
         doubt = _TOWARD_NO_TOOL_IF_UNTRAINED if choice.untrained else _TOWARD_NO_TOOL
         names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
         again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, memo=Memo())
@@ -64,7 +65,7 @@ async def _look_twice(ask: Ask, request: Request, rules: Rules, choice: Choice) 
                 async for event in events:
                     yield event
             return
-    if choice.untrained and _is_only_calls(reply, request):
+    if only_calls and choice.untrained:
         drafted, reply = len(reply.tool_calls), await with_more_calls(ask, request, rules, reply)
         added = enumerate(reply.tool_calls[drafted:], drafted) if request.stream else ()
         held += (ArgumentDelta(index, call.name, as_json(call.arguments)) for index, call in added)
@@ -81,8 +82,6 @@ def _is_only_calls(reply: Reply, request: Request) -> bool:
 
 def _is_doubtful(reply: Reply, request: Request) -> bool:
     """Without a made-up argument there is no doubt: asked again, a small model takes back a quarter of fair calls."""
-    if not _is_only_calls(reply, request):
-        return False
     offered, evidence = {tool.name: tool for tool in request.tools}, Evidence.of(request)
     called = ((call, offered[call.name]) for call in reply.tool_calls)
     return all(not evidence.names(tool) and evidence.lacks_argument(call, tool) for call, tool in called)
