@@ -137,7 +137,7 @@ def test_a_template_that_writes_any_role_keeps_the_system_message(server, served
     assert server.requests[0].body["messages"][0]["role"] == "system"
 
 
-def test_an_untrained_model_gets_the_same_lesson_and_the_likeliest_tool_first(server, served):
+def test_an_untrained_model_gets_the_same_examples_and_tool_order_whatever_is_asked(server, served):
     def add(a: int, b: int) -> int:
         """Add numbers."""
 
@@ -146,7 +146,7 @@ def test_an_untrained_model_gets_the_same_lesson_and_the_likeliest_tool_first(se
     model.generate("Add 2 and 3.")
     first, second = (request.body["messages"] for request in server.requests)
     assert first[:-1] == second[:-1]
-    assert first[-1]["content"].startswith("Tools:\nweather: ")
+    assert first[-1]["content"].startswith("Tools:\nadd: ")
     assert second[-1]["content"].startswith("Tools:\nadd: ")
 
 
@@ -246,43 +246,6 @@ def test_the_reply_schema_keeps_each_tools_own_definitions(server, served):
     assert fits({"tool_calls": [count]})
     assert fits({"answer": "Hello"})
     assert not any(fits({"tool_calls": calls}) for calls in ([label], [count, count], []))
-
-
-@pytest.mark.parametrize(("picked", "stands"), [("weather", True), ("no_tool", False)])
-def test_a_made_up_call_to_a_tool_that_nobody_named_gets_a_second_look(server, served, picked, stands):
-    model = served("llamacpp", CALL, written(picked), "I cannot.", tools=True, template="<tool_call>")
-    *deltas, reply = model.bind_tools([weather]).stream("Who wrote Hamlet?")
-    assert bool(reply.tool_calls) == stands
-    assert {type(delta) is TextDelta for delta in deltas} == {not stands}
-    assert reply.api_metadata.get("withdrawn_calls") == (None if stands else ["weather"])
-    assert reply.usage.input_tokens == 10 * len(server.requests) == (20 if stands else 30)
-    assert [each["function"]["name"] for each in server.requests[1].body["tools"]] == ["weather", "no_tool"]
-
-
-@pytest.mark.parametrize(
-    ("question", "trained", "requests"),
-    [
-        ("How is the weather?", True, 1),
-        ("A coat in Oslo?", True, 1),
-        ("A coat in Oslo?", False, 1),
-        ("Tell a joke.", True, 2),
-        ("Tell a joke.", False, 2),
-    ],
-)
-def test_the_second_look_is_taken_only_on_doubt(server, served, question, trained, requests):
-    served("llamacpp", CALL, written(), tools=trained, template="system <tool_call>").bind_tools([weather]).generate(
-        question
-    )
-    assert len(server.requests) == requests
-
-
-@pytest.mark.parametrize("question", ["Ping me in 10 minutes.", "Ping me in ten minutes."])
-def test_a_number_that_was_said_is_not_made_up(server, served, question):
-    def set_timer(minutes: int) -> None: ...
-
-    model = served("llamacpp", written("set_timer", minutes=10), tools=True, template="<tool_call>")
-    assert model.bind_tools([set_timer]).generate(question).tool_calls[0].arguments == {"minutes": 10}
-    assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize("mode", ["prompted", "constrained"])

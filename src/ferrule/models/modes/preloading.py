@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.backend import Replying, Request, Wrapper
-from ferrule.models.modes.evidence import ends_with_question
+from ferrule.models.modes.turns import ends_with_question
 from ferrule.runtime import Runtime
 from ferrule.tools.preloaded import Preloaded
 

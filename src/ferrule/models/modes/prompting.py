@@ -10,9 +10,8 @@ from typing import Any
 from ferrule.messages import Message, ToolCall
 from ferrule.models.backend import Request
 from ferrule.models.dialects.table import Dialect, definition
-from ferrule.models.modes import lesson
 from ferrule.models.modes.choice import Choice
-from ferrule.models.modes.evidence import Evidence
+from ferrule.models.modes.small_models import few_shot
 from ferrule.tools.results import as_data
 from ferrule.tools.tool import Tool
 
@@ -41,11 +40,8 @@ def refuses_system_role(text: str) -> bool:
 def as_text(request: Request, choice: Choice, *, system_role: bool) -> Request:
     messages, guide = list(request.messages), ""
     if request.tools and choice.untrained and messages and messages[0].role == "user":
-        # A small model takes the first tool that it is shown, whatever was asked.
-        affinity = Evidence(messages[0].content).affinity
-        tools = sorted(request.tools, key=lambda tool: (tool is lesson.NO_TOOL, -affinity(tool)))
-        messages[0] = replace(messages[0], content=lesson.question(tools, messages[0].content))
-        messages, guide = [*lesson.lesson(with_no_tool=bool(choice.enforcer)), *messages], lesson.RULES
+        messages[0] = replace(messages[0], content=few_shot.question(request.tools, messages[0].content))
+        messages, guide = [*few_shot.examples(with_no_tool=bool(choice.enforcer)), *messages], few_shot.RULES
     elif request.tools:
         guide = _tools_prompt(request, choice.dialect)
     dialect = choice.dialect if request.tools else replace(choice.dialect, words=str)

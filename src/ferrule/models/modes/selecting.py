@@ -14,7 +14,7 @@ from typing import Any
 from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.dialects.table import definition
-from ferrule.models.modes.evidence import ends_with_question
+from ferrule.models.modes.turns import ends_with_question
 from ferrule.runtime import Runtime
 from ferrule.tools.reading import UnreadableError, read_arguments
 from ferrule.tools.search import ToolIndex, index_among

@@ -92,9 +92,9 @@ class Switch:
         ask = partial(self._ask, choice, able, runtime)
         if not (choice.enforcer and request.tools):
             return ask(request, None)
-        from ferrule.models.modes.second_look import with_second_look
+        from ferrule.models.modes.small_models.recheck import with_recheck
 
-        return with_second_look(ask, request, choice)
+        return with_recheck(ask, request, choice)
 
     def _ask(
         self, choice: Choice, able: Capabilities, runtime: Runtime, request: Request, rules: Rules | None

@@ -1,4 +1,4 @@
-"""Worked examples for a model that was never taught to call tools. Small models copy turns, and ignore rules."""
+"""Few-shot examples for a model that was never taught to call tools. Small models copy turns, and ignore rules."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -31,8 +31,8 @@ def _outlined(tool: Tool[..., Any]) -> str:
 
 
 @cache
-def lesson(*, with_no_tool: bool) -> tuple[Message, ...]:
-    """It is the same for every conversation, so a server computes it once.
+def examples(*, with_no_tool: bool) -> tuple[Message, ...]:
+    """They are the same for every conversation, so a server computes them once.
 
     Between them the calls show a flag switched on, a unit, a date, part of a list of choices, and options left out.
     """
