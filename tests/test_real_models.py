@@ -1,6 +1,7 @@
 """The same agent on real models: in this process, and behind real servers that `.ci/services` starts."""
 
 import os
+import re
 
 import pytest
 from pydantic import BaseModel
@@ -46,6 +47,16 @@ def test_a_real_model_answers_through_a_real_call(model, driver):
     assert "hammer" in run.calls[0].arguments["item"].lower()
     assert "417" in run.text
     assert run.usage.input_tokens > run.usage.output_tokens > 0
+
+
+@pytest.mark.parametrize(("a", "b"), [(34953, 116), (453454, 3036)])
+def test_the_embedded_model_quotes_a_long_result_as_it_is(a, b):
+    def multiply(a: int, b: int) -> int:
+        """Multiply two numbers."""
+        return a * b
+
+    run = Agent(embedded(), [multiply]).run(f"Was ist {a} mal {b}?")
+    assert re.search(rf"\b({a * b}|{a * b:,})(?![.,]?\d)", run.text)
 
 
 class Count(BaseModel):

@@ -62,6 +62,7 @@ class LocalBackend:
     def _write(self, loaded: Loaded, request: Request, draft: Draft) -> Generator[bool]:
         from ferrule.models.local.decoding import Sampler, decode
         from ferrule.models.local.grammar import matcher
+        from ferrule.models.local.requoting import Requoter
 
         settings, vocabulary = self._settings, loaded.vocabulary
         rules = request.constraint.get("rules")
@@ -82,7 +83,11 @@ class LocalBackend:
         output = _Output(draft, settings.stop)
         written = 0
         draft.finish = "stop"
-        for tokens in decode(context, prompt, sampler):
+        if request.output_schema is None and (figures := request.constraint.get("figures")):
+            passes = Requoter(context, prompt, sampler, vocabulary, figures, partial(_note_requoted, draft)).decode()
+        else:
+            passes = decode(context, prompt, sampler)
+        for tokens in passes:
             kept = tokens[: room - written]
             written += len(kept)
             if output.add(vocabulary.decode_bytes([token for token in kept if token not in sampler.ends])):
@@ -109,6 +114,10 @@ class LocalBackend:
                 "Shorten the conversation, or offer fewer tools."
             )
         return min(wanted, window - prompt_tokens)
+
+
+def _note_requoted(draft: Draft, first: str, kept: str) -> None:
+    draft.note("requoted_figures", {"first": first, "kept": kept})
 
 
 def _borrow(loaded: Loaded, prompt: list[int]) -> Context:

@@ -47,6 +47,12 @@ class Context:
         self.tokens += tokens
         return logits
 
+    def catch_up(self, tokens: Sequence[int]) -> Generator[list[int]]:
+        """Feeds all but the last part of these tokens, of which it holds a prefix. Yields no tokens after each pass."""
+        while len(tokens) - len(self.tokens) > _PROMPT_PART:
+            self.feed(tokens[len(self.tokens) :][:_PROMPT_PART])
+            yield []
+
 
 @dataclass(frozen=True, slots=True)
 class Sampler:
@@ -74,6 +80,12 @@ class Sampler:
         self._consume(tokens)
         return tokens
 
+    def restart(self, tokens: list[int]) -> None:
+        """Goes on as if the reply so far were these tokens."""
+        if self.grammar:
+            self.grammar.reset()
+        self._consume(tokens)
+
     def is_done(self, token: int) -> bool:
         return token in self.ends or bool(self.grammar and self.grammar.is_stopped())
 
@@ -87,9 +99,7 @@ def decode(context: Context, prompt: Sequence[int], sampler: Sampler) -> Generat
     """Yields the new tokens after each forward pass, until the model ends its reply. `context` holds a prefix."""
     new = sampler.forced()
     tokens = [*prompt, *new]
-    while len(tokens) - len(context.tokens) > _PROMPT_PART:
-        context.feed(tokens[len(context.tokens) :][:_PROMPT_PART])
-        yield []
+    yield from context.catch_up(tokens)
     guesser = _Guesser()
     while not (new and sampler.is_done(new[-1])):
         # Arguments and answers copy much of the prompt. One pass checks a guess of several tokens, and a token is
