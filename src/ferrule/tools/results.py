@@ -1,10 +1,11 @@
 """Turns what a tool returns into what a model reads."""
 
 import dataclasses
-import json
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.messages import Image
+from ferrule.tools.plain_data import Converter
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -18,19 +19,47 @@ class Result:
     display: Any = None
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Rendered:
+    """A result that has been read: what the record keeps, and what the model is given."""
+
+    value: Any
+    display: Any
+    text: str
+    images: tuple[Image, ...]
+
+
+def read_result(returned: Any, *, strict: bool = True) -> Rendered:
+    """What can be read only once, such as a cursor, is kept as the data that it gave.
+
+    If `strict`, raises `UnshowableError` rather than give the model a `repr` in place of a value.
+    """
+    value, display = (returned.value, returned.display) if isinstance(returned, Result) else (returned, None)
+    if isinstance(value, str) and display is None:
+        return Rendered(value, None, str.__str__(value), ())
+    for_model, for_screen = Converter(strict=strict), Converter()
+    data, shown = for_model.plain(value), for_screen.plain(display)
+    is_bare = isinstance(value, str) or (data == "[image 1]" and for_model.images)
+    return Rendered(
+        data if for_model.used_up else value,
+        shown if for_screen.used_up else display,
+        data if is_bare else exact_json.dumps(data, ensure_ascii=False),
+        tuple(for_model.images),
+    )
+
+
 def render(value: Any) -> tuple[str, tuple[Image, ...]]:
-    """The result as text, and the pictures in it."""
-    if isinstance(value, str):
-        return str.__str__(value), ()
-    if isinstance(value, Image):
-        return "[image 1]", (value,)
-    images: list[Image] = []
-    return _to_json(value, images), tuple(images)
+    """Any value as text, and the pictures in it. Never raises."""
+    rendered = read_result(Result(value), strict=False)
+    return rendered.text, rendered.images
 
 
 def as_data(value: Any) -> Any:
-    """Any value as JSON-like data, read as the model would read it."""
-    return json.loads(_to_json(value, []), parse_constant=str)
+    """Any value as JSON-like data. Never raises.
+
+    A named tuple stays a list, since the data may be loaded again as an argument whose schema is an array.
+    """
+    return Converter(name_tuples=False).plain(value)
 
 
 def shorten(text: str, limit: int) -> str:
@@ -40,31 +69,3 @@ def shorten(text: str, limit: int) -> str:
     marker = f"\n[Shortened: the middle of these {len(text):,} characters is left out. Ask for a smaller part.]\n"
     kept = max(limit - len(marker), 0)
     return text[: kept - kept // 3] + marker + text[len(text) - kept // 3 :]
-
-
-def _to_json(value: Any, images: list[Image]) -> str:
-    from pydantic_core import to_jsonable_python
-
-    def simplify(item: Any) -> Any:
-        if isinstance(item, Image):
-            images.append(item)
-            return f"[image {len(images)}]"
-        if dataclasses.is_dataclass(item) and not isinstance(item, type):
-            return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
-        if isinstance(item, bytes):
-            return item.decode(errors="replace")
-        return to_jsonable_python(item, fallback=_array_or_text)
-
-    try:
-        try:
-            return json.dumps(value, ensure_ascii=False, default=simplify)
-        except TypeError:  # Keys that are dates, enums or tuples.
-            return json.dumps(to_jsonable_python(value, fallback=simplify), ensure_ascii=False)
-    except (ValueError, RecursionError):  # It holds itself. The tool did run, so this is not its failure.
-        import reprlib
-
-        return json.dumps(reprlib.repr(value))
-
-
-def _array_or_text(item: Any) -> Any:
-    return item.tolist() if hasattr(item, "tolist") else str(item)
