@@ -1,7 +1,12 @@
+import ast
 import json
 import logging
+import os
+import socket
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
 
 import pytest
 from hypothesis import given
@@ -9,10 +14,13 @@ from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Field, SecretStr
+from pydantic_core._pydantic_core import list_all_errors
 
-from ferrule import Agent, Policy, ToolError, tool
+import ferrule
+from ferrule import Agent, FerruleError, Model, Policy, Tool, ToolError, tool
 from ferrule.integrations.otel import Telemetry
+from ferrule.redaction import Redactor, redact
 from tests.support.script import Calls, Say
 
 
@@ -102,3 +110,105 @@ def test_secrets_in_a_result_and_personal_data_are_masked(server):
         "to": "[redacted]",
     }
     assert "one.b+x@example.com" in server.requests[1].results[0]
+
+
+def echo(data: dict) -> dict:
+    return data
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *({"token": name} for name in ("USDC", "1INCH", "wstETH", "USDC.e", "ethereum", "0x" + "a0" * 20, 7, None)),
+        {"from_token": "WETH", "toToken": "DAI", "token": {"symbol": "USDC", "name": "USD Coin", "decimals": 6}},
+        {"nextPageToken": "Cg9x81kQ", "next_token": "Cg9x81kQ", "eos_token": "</s>", "cost_per_token": 0.00002},
+        {"has_password": True, "secret": False, "api_key": None, "cookie": "oatmeal"},
+    ],
+    ids=str,
+)
+def test_an_ordinary_value_under_a_secret_sounding_name_is_not_masked(call, data):
+    audit = call(echo, {"data": data}).audit
+    assert audit["arguments"] == {"data": data} == {"data": json.loads(audit["result_summary"])}
+
+
+@pytest.mark.parametrize(
+    ("name", "secret"),
+    [
+        *(("token", value) for value in ("hunter2", "abc123", "swordfish", "aBcDeFgH", "TOPSECRET", "0x" + "a0" * 32)),
+        *((name, "USDC") for name in ("access_token", "authToken", "GITHUB_TOKEN", "password", "set-cookie")),
+        ("token", 493817),
+        ("cookie", "sid=81kQ"),
+        ("wrapper_token", "Cg9x81kQ"),
+        ("page_token", "sk-" + "a1" * 12),
+    ],
+)
+def test_a_real_secret_is_masked_as_a_value_and_in_text(call, name, secret):
+    assert call(echo, {"data": {name: secret}}).audit["arguments"] == {"data": {name: "[redacted]"}}
+    for text in (
+        f"{name}={secret} sent",
+        f"{name} = {secret} was sent",
+        json.dumps({name: secret}),
+        f"{name}: {secret}",
+    ):
+        assert str(secret) not in call(tool(lambda text=text: text, name="say")).audit["result_summary"]
+
+
+def test_a_declared_secret_is_masked_whatever_it_looks_like(call):
+    audit = call(tool(echo, secrets=["token"]), {"data": {"token": "USDC"}}).audit
+    assert "USDC" not in str(audit)
+
+
+def messages_of(node):
+    """Each text in the source that reads as a sentence, with a secret-sounding name wherever it quotes one."""
+    if isinstance(node, ast.JoinedStr):
+        quoted = {ord("r"): "'password'"}
+        yield "".join(
+            part.value if isinstance(part, ast.Constant) else quoted.get(part.conversion, "Some words")
+            for part in node.values
+        )
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node.value
+    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):  # A docstring.
+        for child in ast.iter_child_nodes(node):
+            yield from messages_of(child)
+
+
+def test_none_of_ferrules_own_messages_is_masked():
+    sources = Path(ferrule.__file__).parent.rglob("*.py")
+    texts = [text for file in sources for text in messages_of(ast.parse(file.read_text(encoding="utf-8")))]
+    sentences = [text for text in texts if " " in text and text.endswith(".")]
+    assert any("pass api_key= to Model" in text for text in sentences)
+    reasons = [*(error["example_message_python"] for error in list_all_errors()), *map(os.strerror, range(1, 41))]
+    sentences += [f"invalid 'password': {reason}." for reason in reasons]
+    assert [text for text in sentences if redact(text) != text] == []
+
+
+def test_advice_about_a_secret_parameter_reaches_the_model_whole(call):
+    def log_in(password: Annotated[str, Field(min_length=8)]) -> None: ...
+
+    assert "invalid 'password': String should have at least 8" in call(log_in, {"password": "x1y2"}).error
+    schema = {"properties": {"credentials": {"type": "object", "dependentRequired": {"pin": ["user"]}}}}
+    enter = Tool.from_schema("enter", "", schema, dict)
+    assert '"user" is a required' in call(enter, {"credentials": {"pin": 1}}).error
+
+
+def test_a_placeholder_for_a_key_does_not_mask_the_advice():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(FerruleError, match="Start it with `ollama serve`"):
+            Agent(Model("ollama:granite4", base_url=url, api_key="ollama")).run("Hi")
+
+
+def test_the_secrets_of_a_long_chat_are_bounded_and_the_first_and_latest_stay_masked():
+    redactor = Redactor()
+    for n in range(6000):
+        redactor.learn([{"password": f"given-{n}-x"}, {"api_key": "in-use"} if n > 900 and not n % 100 else {}])
+    for n in range(100):
+        redactor.learn_from_json(json.dumps([{"token": f"found-{n}-{at}-x"} for at in range(200)]), ())
+    assert len(redactor.secrets) == 4000
+    kept = "given-0-x given-5000-x given-5999-x in-use found-0-0-x found-99-199-x"
+    assert set(redactor.text(kept).split()) == {"[redacted]"}
+    for n in range(50):
+        redactor.learn({"password": f"{n}" + "x" * 500_000})
+    assert sum(map(len, redactor.secrets)) < 2_000_000

@@ -100,7 +100,7 @@ class Endpoint:
         except ProviderError as error:
             if type(error) in (ProviderError, NetworkError, transport.UnreachableError):
                 place = urlsplit(self._base).netloc.rpartition("@")[2]
-                error.args = (redact(f"{self._name} at {place} {error}.{self._advice(error)}", [self._key]),)
+                error.args = (f"{self._name} at {place} {redact(str(error), [self._key])}.{self._advice(error)}",)
             raise
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise ProviderError(
