@@ -1,9 +1,11 @@
 import os
 import shutil
+import signal
+import sys
 
 import pytest
 
-from ferrule import Agent, Approve, FerruleError
+from ferrule import Agent, Approve, FerruleError, Policy
 from ferrule.toolkits import shell
 from tests.support.script import Calls
 from tests.tools.test_governing import is_alive
@@ -70,6 +72,27 @@ def test_the_whole_process_group_is_killed(call, tmp_path, ending):
     record = call(shell(["sh job.sh"], tmp_path, approval=False, timeout=1), {"command": "sh job.sh"})
     assert record.success == (ending == "exit")
     assert not is_alive((tmp_path / "pid").read_text().strip())
+
+
+@pytest.mark.parametrize("set_by", ["shell", "policy"])
+def test_a_time_out_gives_the_output_so_far_and_says_that_the_command_is_dead(server, drive, tmp_path, set_by):
+    (tmp_path / "job.py").write_text("import time\nprint('step 1 of 2')\ntime.sleep(30)")
+    runner = shell([sys.executable], tmp_path, approval=False, timeout=1 if set_by == "shell" else 60)
+    policy = Policy(tools={"shell": {"timeout": 1}} if set_by == "policy" else {})
+    server.play(Calls("shell", {"command": f"{sys.executable} job.py"}), "ok")
+    assert drive(Agent(server.model(), [runner], policy=policy), "Go").calls[0].error == (
+        "shell timed out after 1 s. The command was killed, and what it had done by then stays done. "
+        "Its output until then:\nstep 1 of 2"
+    )
+
+
+def test_a_process_that_detaches_itself_is_reported_and_not_waited_for(call, tmp_path):
+    starter = "import subprocess\nprint(subprocess.Popen(['sleep', '30'], start_new_session=True).pid)"
+    (tmp_path / "job.py").write_text(starter)
+    runner = shell([sys.executable], tmp_path, approval=False, timeout=10)
+    said = call(runner, {"command": f"{sys.executable} job.py"}).result
+    os.kill(int(said.split()[0]), signal.SIGKILL)
+    assert said.endswith("has detached itself, and was not stopped.]")
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap on PATH")

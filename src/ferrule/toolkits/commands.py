@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable
+from concurrent.futures import wait
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ferrule.tools.settings import texts
 from ferrule.tools.tool import Tool, tool
 
 _MOST_BYTES = 2**20
+_LAST_OUTPUT_SECONDS = 0.5
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.S)
 _PASSED_ON = "PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR", "USER", "VIRTUAL_ENV", "SYSTEMROOT"
 _SYSTEM_FOLDERS = "/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl"
@@ -41,7 +43,8 @@ def shell(
         "There are no pipes, redirections, variables or wildcards."
     )
     terms: dict[str, Any] = {"approval": approval, "timeout": timeout, "guard": runner.words}
-    return tool(runner.run, name="shell", description=description, category="shell", sequential=True, **terms)
+    made = tool(runner.run, name="shell", description=description, category="shell", sequential=True, **terms)
+    return made.derive(winds_down=True)
 
 
 class _Runner:
@@ -68,7 +71,9 @@ class _Runner:
         pipe, sink = os.pipe()
         streams = {"stdin": subprocess.DEVNULL, "stdout": sink, "stderr": sink}
         environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}  # And so no keys.
-        reading = in_thread(lambda: _output(pipe))
+        environment["PYTHONUNBUFFERED"] = "1"  # Or what a Python program had printed would be killed with it.
+        printed = bytearray()
+        reading = in_thread(lambda: _collect(pipe, printed))
         try:
             with process_group([*self._prefix, *words], context, cwd=self._root, env=environment, **streams) as process:
                 status = process.wait()
@@ -76,18 +81,25 @@ class _Runner:
             raise ToolError(f"Cannot run {words[0]}: {getattr(error, 'strerror', error)}.") from None
         finally:
             os.close(sink)
-        output = reading.result()
+        # With the whole group dead, only a process that has left it can be holding the pipe open.
+        has_escaped = bool(wait([reading], _LAST_OUTPUT_SECONDS).not_done)
+        output = printed[:_MOST_BYTES].decode(errors="replace")
+        output += "\n[Stopped after 1 MiB of output.]" * (len(printed) > _MOST_BYTES)
+        output += "\n[A process that the command started has detached itself, and was not stopped.]" * has_escaped
+        if status and context.cancelled:
+            said = f"Its output until then:\n{output}" if output else "It had printed nothing."
+            raise ToolError(f"The command was killed, and what it had done by then stays done. {said}".rstrip())
         if status:
             raise ToolError(f"Exit status {status}.\n{output}".rstrip())
+        if context.cancelled:
+            raise ToolError(f"The command had just finished.\n{output}".rstrip())
         return output or "Done, with no output."
 
 
-def _output(pipe: int) -> str:
-    with open(pipe, "rb") as output:  # Closing it stops a program that goes on writing.
-        data = output.read(_MOST_BYTES + 1)
-    return data[:_MOST_BYTES].decode(errors="replace") + "\n[Stopped after 1 MiB of output.]" * (
-        len(data) > _MOST_BYTES
-    )
+def _collect(pipe: int, printed: bytearray) -> None:
+    with open(pipe, "rb", buffering=0) as output:  # Closing it stops a program that goes on writing.
+        while len(printed) <= _MOST_BYTES and (piece := output.read(2**16)):
+            printed += piece
 
 
 def _bubblewrap(root: Path) -> list[str]:

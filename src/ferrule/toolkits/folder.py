@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from itertools import islice
@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.errors import FerruleError, ToolError
+from ferrule.toolkits.locking import locked
+from ferrule.toolkits.replacing import overlaps_itself, replace_text
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool, tool
 
 _LARGEST_FILE = 16 * 2**20
 _MOST_LINES, _MOST_CHARACTERS, _MOST_ENTRIES, _MOST_MATCHES, _LONGEST_MATCH = 2000, 40_000, 1000, 200, 300
+_MOST_SKIPS_NAMED = 10
 _NOT_ENTERED = {".git", ".hg", ".venv", "__pycache__", "node_modules"}
 _BOM = "\ufeff"
 
@@ -85,8 +88,11 @@ class _Folder:
             regex: Whether the text is a regular expression.
         """
         holds = _matcher(text) if regex else lambda line: text.casefold() in line.casefold()
+        skipped: list[str] = []
+        searched = 0
 
         def matches(candidates: Iterator[Path]) -> Iterator[str]:
+            nonlocal searched
             for file in candidates:
                 name = self._name(file)
                 if context.cancelled:
@@ -95,13 +101,21 @@ class _Folder:
                     continue
                 try:
                     lines = _lines(_read(file, name))
-                except (OSError, ToolError):  # A folder, a link, or not text.
+                except (OSError, ToolError) as error:
+                    skipped.append(f"{name}: {error.strerror}." if isinstance(error, OSError) else str(error))
                     continue
-                yield from (f"{name}:{at}: {line[:_LONGEST_MATCH]}" for at, line in enumerate(lines, 1) if holds(line))
+                searched += 1
+                yield from (f"{name}:{at}: {_excerpt(line, text)}" for at, line in enumerate(lines, 1) if holds(line))
 
         with self._at(path) as top:
-            candidates = self._walk(top) if stat.S_ISDIR(top.stat().st_mode) else iter([top])
-            return _listing(matches(candidates), _MOST_MATCHES, "Narrow the search.") or "Nothing matches."
+            candidates = self._files(top, skipped) if stat.S_ISDIR(top.stat().st_mode) else iter([top])
+            found = _listing(matches(candidates), _MOST_MATCHES, "Narrow the search.")
+        if not skipped:
+            return found or ("Nothing matches." if searched else f"There is no file in {path} named like {glob}.")
+        found = found or f"No match in the {searched} file{'s' * (searched != 1)} that could be searched."
+        unnamed = len(skipped) - _MOST_SKIPS_NAMED
+        reasons = " ".join(skipped[:_MOST_SKIPS_NAMED]) + f" And {unnamed} more." * (unnamed > 0)
+        return f"{found}\n[Not searched: {reasons}]"
 
     def write_file(self, path: str, content: str) -> str:
         """Create a text file, or replace one whole.
@@ -112,7 +126,10 @@ class _Folder:
         with self._at(path) as file:
             if file.is_dir():
                 raise ToolError(f"{path} is a folder. Name a file in it.")
-            _write(file, content)
+            data = content.encode()
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with locked(file.parent):
+                _write(file, data)
         return f"Wrote {len(_lines(content))} lines to {path}."
 
     def edit_file(self, path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
@@ -122,16 +139,15 @@ class _Folder:
             path: The file, relative to the root.
             old_text: Exactly as it stands in the file, with enough around it to be unique.
         """
-        with self._at(path) as file:
+        with self._at(path) as file, locked(file.parent if file != self._root else file):
             content = _read(file, path)
-            if "\r\n" in content and ("\n" not in old_text or old_text not in content):  # It was read without them.
-                old_text, new_text = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old_text, new_text))
-            found = content.count(old_text) if old_text else 0
+            edited, found = replace_text(content, old_text, new_text) if old_text else (content, 0)
             if not found:
                 raise ToolError(f"old_text is not in {path}. Read the file, and copy the text exactly.")
-            if found > 1 and not replace_all:
-                raise ToolError(f"old_text is in {path} {found} times. Include more around it, or set replace_all.")
-            _write(file, content.replace(old_text, new_text))
+            if not replace_all and (found > 1 or overlaps_itself(content, old_text)):
+                times = f"{found} times" if found > 1 else "in places that overlap"
+                raise ToolError(f"old_text is in {path} {times}. Include more around it, or set replace_all.")
+            _write(file, edited.encode())
         return f"Made {found} replacement{'s' * (found > 1)} in {path}."
 
     @contextmanager
@@ -145,8 +161,20 @@ class _Folder:
         except (OSError, ValueError) as error:
             raise ToolError(f"Cannot use {path!r:.200}: {getattr(error, 'strerror', None) or error}.") from None
 
-    def _walk(self, top: Path) -> Iterator[Path]:
-        for folder, folders, names in os.walk(top):
+    def _files(self, top: Path, skipped: list[str]) -> Iterator[Path]:
+        """What to search. Each folder that is left out is added to `skipped`."""
+
+        def unreadable(error: OSError) -> None:
+            skipped.append(f"{self._name(Path(error.filename))}/: {error.strerror}.")
+
+        for entry in self._walk(top, unreadable):
+            if not os.path.isdir(entry):
+                yield entry
+            elif entry.is_symlink() or entry.name in _NOT_ENTERED:
+                skipped.append(f"{self._name(entry)}/ is searched only when it is given as path.")
+
+    def _walk(self, top: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[Path]:
+        for folder, folders, names in os.walk(top, onerror=on_error):
             yield from (Path(folder, name) for name in sorted(folders + names))
             folders[:] = sorted(set(folders) - _NOT_ENTERED)
 
@@ -156,8 +184,10 @@ class _Folder:
 
 def _read(file: Path, name: str) -> str:
     facts = file.lstat()
+    if stat.S_ISLNK(facts.st_mode):
+        raise ToolError(f"{name} is a link, which is followed only when it is given as path.")
     if not stat.S_ISREG(facts.st_mode):
-        raise ToolError(f"{name} is not a file. For a folder, use list_files.")
+        raise ToolError(f"{name} is not a file.{' For a folder, use list_files.' * stat.S_ISDIR(facts.st_mode)}")
     if facts.st_size > _LARGEST_FILE:
         raise ToolError(f"{name} is larger than {_LARGEST_FILE // 2**20} MiB, which is too large to read.")
     try:
@@ -168,10 +198,8 @@ def _read(file: Path, name: str) -> str:
     raise ToolError(f"{name} is not UTF-8 text.")
 
 
-def _write(file: Path, content: str) -> None:
+def _write(file: Path, data: bytes) -> None:
     """By renaming, so that a failure leaves the old file whole and a hard link leads nowhere."""
-    data = content.encode()
-    file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".ferrule-{os.urandom(6).hex()}")
     try:
         with open(draft, "xb") as opened:
@@ -186,6 +214,15 @@ def _write(file: Path, content: str) -> None:
 def _lines(text: str) -> list[str]:
     text = text.removeprefix(_BOM).replace("\r\n", "\n")
     return text.removesuffix("\n").split("\n") if text else []
+
+
+def _excerpt(line: str, text: str) -> str:
+    """A long line is cut around the text, and shows where it was cut."""
+    if len(line) <= _LONGEST_MATCH:
+        return line
+    start = max(line.lower().find(text.lower()) - _LONGEST_MATCH // 3, 0)
+    end = start + _LONGEST_MATCH
+    return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
 
 
 def _listing(lines: Iterator[str], most: int, advice: str) -> str:
