@@ -102,3 +102,14 @@ def test_a_mistake_gets_one_line(ferrule, arguments, advice):
     done = ferrule(*arguments)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, advice in line) == (1, True)
+
+
+def test_the_approval_prompt_shows_exactly_what_would_run(server, ferrule, at_server, tmp_path):
+    execute = "@tool(approval=True)\ndef execute(command: str, options: dict, password: str): ..."
+    (tmp_path / "tools.py").write_text(TOOLS + execute)
+    command = r"rm  -r   ø\n\t\r\u001b[2J\u007f\u0085\u00a0\u200b\u202e\u2028\u3164\ufe0f\udb40\udc41 \\n [b]"
+    command += " token=$(reboot) reboot " + "x" * 3000 + "  "
+    options = '{"a  b": 12345678901234567.89}'
+    server.play(Calls("execute", f'{{"command": "{command}", "options": {options}, "password": "reboot"}}'), "No.")
+    shown = ferrule("chat", "-t", "tools.py", *at_server, input="Go\nn\n").stderr
+    assert f'? execute(command="{command}", options={options}, password="[redacted]")\n' in shown

@@ -90,7 +90,7 @@ def _decisions(conversation: Chat, screen: Screen, read: Reader) -> Decisions:
 
 
 def _decide(call: CallRecord, screen: Screen, read: Reader) -> Approve | Deny | Result:
-    note(f"? {screen.describe(call, sys.maxsize)}", "yellow")  # Whole: nobody can approve what they cannot see.
+    note(f"? {screen.describe_exactly(call)}", "yellow")
     if call.state == "needs_result":
         return Result(read("Its result: "))
     answer = read("Run it? [y, N, e to edit, or a reason not to] ").strip()

@@ -10,14 +10,19 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.text import Text
 
+from ferrule import exact_json
 from ferrule.events import CallFinished, CallStarted, Event, ReasoningDelta, TextDelta, ToolProgress
 from ferrule.messages import CallRecord
-from ferrule.redaction import redact, secrets_in
+from ferrule.redaction import redact, secrets_in, without_secret_values
 from ferrule.store.run import Run
 from ferrule.tools.results import render
 from ferrule.tools.tool import Tool, secret_keys_of
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Python counts these as printable, but they are drawn as nothing, or as a space.
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U0001d159\U000e0100-\U000e01ef]"
+)
 _LONGEST_SUMMARY = 200
 
 
@@ -67,9 +72,13 @@ class Screen:
             case Run():
                 self._show_end(event)
 
-    def describe(self, call: CallRecord, longest: int = _LONGEST_SUMMARY) -> str:
-        arguments = ", ".join(f"{name}={_literal(value)}" for name, value in call.arguments.items())
-        return f"{call.name}({self._summary(arguments, call, longest)})"
+    def describe(self, call: CallRecord) -> str:
+        arguments = redact(_written(call.arguments), secrets_in(call.arguments, self._secret_keys))
+        return f"{call.name}({_cut(arguments)})"
+
+    def describe_exactly(self, call: CallRecord) -> str:
+        """For a decision. A secret argument is masked, but nothing within another: that could hide half a command."""
+        return f"{call.name}({_written(without_secret_values(call.arguments, self._secret_keys))})"
 
     def end_line(self) -> None:
         if self._open_line:
@@ -94,9 +103,8 @@ class Screen:
             self._line(run.reason or run.status, "yellow")
         self.end_line()
 
-    def _summary(self, text: str, call: CallRecord, longest: int = _LONGEST_SUMMARY) -> str:
-        line = " ".join(redact(text, secrets_in(call.arguments, self._secret_keys)).split())
-        return line if len(line) <= longest else f"{line[:longest]}…"
+    def _summary(self, text: str, call: CallRecord) -> str:
+        return _cut(" ".join(redact(text, secrets_in(call.arguments, self._secret_keys)).split()))
 
     def _write(self, stream: TextIO, text: str) -> None:
         if self._open_line is not stream:
@@ -113,5 +121,15 @@ def _margin(call: CallRecord) -> str:
     return f"  {call.agent}: " if call.agent else "  " * bool(call.parent)
 
 
-def _literal(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _cut(line: str) -> str:
+    return line if len(line) <= _LONGEST_SUMMARY else f"{line[:_LONGEST_SUMMARY]}…"
+
+
+def _written(arguments: dict[str, Any]) -> str:
+    """Each value as JSON, in which every character that cannot be seen is an escape."""
+    text = ", ".join(
+        f"{name if name.isidentifier() else json.dumps(name)}={exact_json.dumps(value, ensure_ascii=False)}"
+        for name, value in arguments.items()
+    )
+    unseen = (each for each in set(text) if not each.isprintable() or _BLANK.match(each))
+    return text.translate({ord(each): json.dumps(each)[1:-1] for each in unseen})
