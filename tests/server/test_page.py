@@ -1,5 +1,6 @@
 """The page, in Chromium."""
 
+import json
 import shutil
 
 import pytest
@@ -113,6 +114,76 @@ def test_a_reload_a_stop_and_a_restart_in_mid_run(server, serve, page, tmp_path)
     expect(page.locator(".user, .prose")).to_have_text(
         ["Go", "One moment.", "All done.", "Again", "Once more", "Recovered."]
     )
+
+
+PAYMENTS = """
+from decimal import Decimal
+from typing import Literal
+from ferrule import tool
+
+@tool(approval=True)
+def pay(account: int, amount: Decimal, note: str = "") -> dict:
+    return {"account": account, "paid": f"{amount} for {note!a}"}
+
+def look_up(account: int, shard: Literal[1, 9007199254740995], kind: Literal["a  b", "c"]) -> dict:
+    "Finds an account."
+    return {"found": [account, shard, kind]}
+"""
+
+
+@pytest.fixture
+def payments(serve, page, tmp_path):
+    (tmp_path / "payments.py").write_text(PAYMENTS)
+    page.goto(serve("--tools", "payments.py").url)
+
+
+@pytest.mark.usefixtures("payments")
+def test_deciding_one_call_keeps_what_was_typed_for_another(server, page):
+    server.play(Say(calls=[Calls("refund", {"amount": amount}) for amount in (100, 900, 800)]), "Done.")
+    say(page, "Refund")
+    page.get_by_label("Arguments").nth(1).fill('{"amount": 9}')
+    page.get_by_label("Reason").nth(2).fill("Too much.")
+    page.get_by_label("Arguments").first.fill("null")
+    page.get_by_role("button", name="Approve").first.click()
+    expect(card(page, "waiting").first).to_contain_text("Put them in braces.")
+    page.get_by_label("Arguments").first.fill('{"amount": 1}')
+    for left, button in ((2, "Approve"), (1, "Approve"), (0, "Deny")):
+        page.get_by_role("button", name=button).first.click()
+        expect(card(page, "waiting")).to_have_count(left)
+    expect(page.locator(".prose")).to_have_text("Done.")
+    endings = [result.rpartition(". ")[2] for result in server.requests[1].results]
+    assert endings == ["Result: refunded 1", "Result: refunded 9", "Too much."]
+
+
+@pytest.mark.usefixtures("payments")
+def test_numbers_and_unseen_characters_are_shown_and_sent_as_written(server, page):
+    note = r"a   b\n\u00a0\u200b\u202e\udb40\udc41 ø" + " " * 400 + "end"
+    server.play(
+        Calls("pay", f'{{"account": 9007199254740993, "amount": 12345678901234567.89, "note": "{note}"}}'), "Ok"
+    )
+    say(page, "Pay")
+    shown = f'{{\n  "account": 9007199254740993,\n  "amount": 12345678901234567.89,\n  "note": "{note}"\n}}'
+    editor = page.get_by_label("Arguments")
+    expect(editor).to_have_value(shown)
+    page.reload()
+    expect(editor).to_have_value(shown)
+    assert editor.evaluate("box => box.scrollHeight <= box.clientHeight && box.scrollWidth <= box.clientWidth")
+    editor.fill(shown.replace(" " * 400 + "end", ""))
+    page.get_by_role("button", name="Approve").click()
+    expect(card(page, "ok").locator("pre").last).to_contain_text('"account": 9007199254740993')
+    expect(page.locator(".prose")).to_have_text("Ok")
+    paid = r"12345678901234567.89 for 'a   b\n\xa0\u200b\u202e\U000e0041 \xf8'"
+    assert server.requests[1].results[0].endswith(json.dumps({"account": 9007199254740993, "paid": paid}))
+
+    page.get_by_role("link", name="Tools").click()
+    panel = page.locator(".panel", has_text="Finds an account.")
+    panel.locator("summary").click()
+    panel.get_by_label("account").fill("9007199254740993")
+    panel.get_by_label("shard").select_option(label="9007199254740995")
+    panel.get_by_label("kind").select_option(index=1)
+    panel.get_by_role("button", name="Run").click()
+    result = card(page, "ok").locator("pre").last.text_content()
+    assert json.loads(result) == {"found": [9007199254740993, 9007199254740995, "a  b"]}
 
 
 SPECIALISTS = """

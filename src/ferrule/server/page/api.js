@@ -1,6 +1,7 @@
 // Talks to the server. Addresses are relative, so the page also works where the app is mounted under a path.
 
 import { $ } from "./dom.js";
+import { parse } from "./json.js";
 
 export class Refusal extends Error {}
 
@@ -34,19 +35,19 @@ async function send(path, { body, headers, ...options } = {}) {
 
 export async function api(path, options) {
   const response = await send(path, options);
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : parse(await response.text());
 }
 
 // EventSource cannot send a token, so the stream is read by hand.
 export async function* events(path, options) {
   const reader = (await send(path, options)).body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
     const blocks = (rest + piece.value).split("\n\n");
     rest = blocks.pop();
     for (const block of blocks) {
       const [, id, data] = block.match(/^id: (.*)\nevent: .*\ndata: (.*)$/) ?? [];
-      if (data) yield [id, JSON.parse(data)];
+      if (data) yield [id, parse(data)];
     }
   }
 }

@@ -1,6 +1,7 @@
 // One call, as a card that follows it from its start to its result.
 
 import { duration, h, pretty } from "./dom.js";
+import { KEEPS_NUMBERS, parseExactly, visible } from "./json.js";
 
 const WAITING = ["needs_approval", "needs_result"];
 const PICTURE = /^data:image\/(png|jpeg|gif|webp);base64,/;
@@ -10,8 +11,10 @@ function section(label, ...content) {
 }
 
 export class Card {
-  constructor(decide) {
+  // `forms` outlives the card: a chat is drawn afresh after each decision, and must keep what was typed for other calls.
+  constructor(decide, forms = new Map()) {
     this.call = {};
+    this.forms = forms;
     this.decide = decide;
     this.head = h("summary");
     this.body = h("div.body");
@@ -25,7 +28,7 @@ export class Card {
     const waiting = WAITING.includes(call.state);
     const state = waiting ? "waiting" : call.state === "finished" ? (call.success ? "ok" : "failed") : call.state === "started" ? "running" : "idle";
     const label = { running: `Calling ${call.name}…`, waiting: `${call.name} needs ${call.state === "needs_result" ? "a result" : "approval"}` };
-    const brief = Object.entries(call.arguments ?? {}).map(([name, value]) => `${name}: ${JSON.stringify(value)}`);
+    const brief = Object.entries(call.arguments ?? {}).map(([name, value]) => `${name}: ${visible(value)}`);
     if (state !== this.element.dataset.state) this.details.open = waiting || state === "failed";
     this.element.dataset.state = state;
     this.head.replaceChildren(
@@ -34,17 +37,24 @@ export class Card {
       h("span.brief", {}, (state === "running" && call.progress) || brief.join(", ").slice(0, 200)),
       call.repairs?.length ? h("span.tag", {}, "repaired") : "",
       call.cached ? h("span.tag", {}, "cached") : "",
-      h("span.dim", {}, call.state === "finished" && call.duration_ms ? duration(call.duration_ms) : ""),
+      h("span.dim", {}, call.state === "finished" && call.duration_ms > 0 ? duration(call.duration_ms) : ""),
     );
-    this.body.replaceChildren(...(waiting ? [this.form()] : this.outcome()).filter(Boolean));
+    this.body.replaceChildren(...(waiting ? [this.keptForm()] : this.outcome()).filter(Boolean));
     return this;
+  }
+
+  keptForm() {
+    const { id, name, state, arguments: given } = this.call;
+    const key = JSON.stringify([id, name, state, given]);
+    if (!this.forms.has(key)) this.forms.set(key, this.form());
+    return this.forms.get(key);
   }
 
   outcome() {
     const call = this.call;
     const pictures = (call.images ?? []).filter((src) => PICTURE.test(src)).map((src) => h("img", { src, alt: `From ${call.name}` }));
     return [
-      section("Arguments", h("pre", {}, pretty(call.arguments ?? {}))),
+      section("Arguments", h("pre", {}, visible(call.arguments ?? {}, 2))),
       call.repairs?.length && section("Repairs", h("ul", {}, call.repairs.map((repair) => h("li", {}, repair)))),
       call.success && section("Result", h("pre", {}, pretty(call.display ?? call.result)), pictures),
       call.error && section("Error", h("pre.problem", {}, call.error)),
@@ -54,15 +64,19 @@ export class Card {
   form() {
     const call = this.call;
     const needsResult = call.state === "needs_result";
-    const original = pretty(call.arguments);
-    const rows = Math.min(original.split("\n").length, 14);
+    const original = visible(call.arguments, 2);
+    const rows = original.split("\n").length;
     const editor = h("textarea.code", { value: original, rows, ariaLabel: "Arguments", readOnly: needsResult, spellcheck: false });
     const words = h("input", { ariaLabel: needsResult ? "Result" : "Reason", placeholder: needsResult ? "The result" : "Reason, if you deny it" });
-    const problem = h("p.problem", { role: "alert" });
+    const problem = h("p.problem", { role: "alert" }, !KEEPS_NUMBERS && "This browser may show long numbers rounded.");
     const accept = () => {
       if (needsResult) return this.decide(call.id, { action: "result", value: words.value });
       try {
-        this.decide(call.id, { action: "approve", arguments: editor.value === original ? null : JSON.parse(editor.value) });
+        const edited = editor.value === original ? null : parseExactly(editor.value);
+        // To the server, null means the arguments that the model gave.
+        if (!editor.value.trim().startsWith("{")) throw new Error("Put them in braces.");
+        problem.textContent = "";
+        this.decide(call.id, { action: "approve", arguments: edited });
       } catch (error) {
         problem.textContent = `The arguments must be JSON. ${error.message}`;
       }

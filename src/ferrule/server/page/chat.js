@@ -101,6 +101,7 @@ export class Chat {
 
   settle(status, reason) {
     this.running = status === "running";
+    if (status === "done") this.transcript.forms.clear();
     const hadFocus = document.activeElement === $(this.running ? "send" : "stop");
     $("send").hidden = this.running;
     $("stop").hidden = !this.running;

@@ -36,8 +36,8 @@ function list(lines, depth) {
     if (item && item[1].length <= indent.length) items.push([item[3]]);
     else items.at(-1).push(line);
   }
-  const start = parseInt(marker);
-  return h(isNaN(start) ? "ul" : "ol", isNaN(start) ? {} : { start }, items.map((item) => h("li", {}, markdown(item.join("\n"), depth + 1))));
+  const start = Number.parseInt(marker, 10);
+  return h(Number.isNaN(start) ? "ul" : "ol", Number.isNaN(start) ? {} : { start }, items.map((item) => h("li", {}, markdown(item.join("\n"), depth + 1))));
 }
 
 export function markdown(text, depth = 0) {

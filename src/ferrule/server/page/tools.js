@@ -3,20 +3,25 @@
 import { api } from "./api.js";
 import { Card } from "./card.js";
 import { $, h } from "./dom.js";
+import { parseExactly, visible } from "./json.js";
+
+const choicesOf = (schema) => schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
 
 function field(name, schema, required) {
-  const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
+  const choices = choicesOf(schema);
+  const option = (choice, at) => h("option", { value: at }, visible(choice).replace(/^"(.+)"$/, "$1"));
   const hint = "default" in schema ? JSON.stringify(schema.default) : (schema.format ?? schema.type ?? "JSON");
   const input = choices
-    ? h("select", { name, required }, ["", ...choices].map((choice) => h("option", {}, String(choice))))
+    ? h("select", { name, required }, h("option"), choices.map(option))
     : h("input", { name, required, placeholder: String(hint) });
   return h("label", {}, h("span", {}, name, required ? "" : h("span.dim", {}, " optional")), input, h("small.dim", {}, schema.description));
 }
 
 function read(text, schema) {
+  if (choicesOf(schema)) return choicesOf(schema)[text];
   if ([schema, ...(schema.anyOf ?? [])].some((option) => option.type === "string")) return text;
   try {
-    return JSON.parse(text);
+    return parseExactly(text);
   } catch {
     return text; // The server says what was expected.
   }
@@ -28,7 +33,7 @@ function panel(tool) {
   const onsubmit = async (event) => {
     event.preventDefault();
     const given = [...new FormData(event.target)].filter(([, text]) => text !== "");
-    const values = Object.fromEntries(given.map(([name, text]) => [name, read(text, members[name])]));
+    const values = Object.fromEntries(given.map(([name, text]) => [name, read(text, Object(members[name]))]));
     const card = new Card().update({ name: tool.name, arguments: values, state: "started" });
     output.replaceChildren(card.element);
     const body = { arguments: values, agent: $("agent").value, approve: tool.approval };

@@ -9,6 +9,7 @@ export class Transcript {
     this.element = h("div.transcript", { role: "log", ariaLabel: "Conversation" });
     this.decide = decide;
     this.cards = new Map();
+    this.forms = new Map();
     this.speaking = new Map(); // The text that is being written, by kind and by the call that it belongs under.
   }
 
@@ -64,7 +65,7 @@ export class Transcript {
   }
 
   card(id, parent) {
-    if (!this.cards.has(id)) this.cards.set(id, new Card(this.decide));
+    if (!this.cards.has(id)) this.cards.set(id, new Card(this.decide, this.forms));
     const card = this.cards.get(id);
     // A specialist's calls can be heard of before the call that they belong under.
     if (!card.element.parentNode || (parent && card.element.parentNode === this.element)) this.place(parent).append(card.element);
