@@ -16,6 +16,8 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal", "malformed", "interrupted", "unfinished"]
 CallState: TypeAlias = Literal["proposed", "needs_approval", "needs_result", "ready", "started", "paused", "finished"]
 
+NOTHING_RAN = "Nothing ran"  # How the error of a refused call begins, in the history and in the journal.
+
 _IMAGE_SIGNATURES = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.S)
 
 
@@ -147,3 +149,8 @@ class CallRecord:
     parent: str | None = field(default=None, repr=False)
     agent: str | None = field(default=None, repr=False)  # The specialist that made the call.
     audit: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # Once it is finished.
+
+    @property
+    def ran(self) -> bool:
+        """Whether the call is finished and reached its tool."""
+        return self.state == "finished" and not (self.error or "").startswith(NOTHING_RAN)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ferrule.agent.chat import Chat
-from ferrule.agent.decisions import Decisions
+from ferrule.agent.decisions import Decisions, bound_to
 from ferrule.agent.hooks import Watchers
 from ferrule.agent.output import Output
 from ferrule.agent.rules import Rules
@@ -142,10 +142,10 @@ class Agent:
 
     def resume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
         """Go on from a pause. A run that was loaded from JSON needs its context again."""
-        return self._paused(run, context).resume(decisions)
+        return self._paused(run, context).resume(bound_to(run, decisions))
 
     async def aresume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
-        return await self._paused(run, context).aresume(decisions)
+        return await self._paused(run, context).aresume(bound_to(run, decisions))
 
     def _paused(self, run: Run, context: Any) -> Chat:
         if context is None and not self._setup.context_factory:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 
+from ferrule import exact_json
 from ferrule.agent.turn import Turn
 from ferrule.errors import ContextTooLongError, ProviderError
 from ferrule.messages import Message, Reply
@@ -152,7 +152,9 @@ def _shortened(message: Message, limit: int, *, keep_images: bool = False) -> Me
 
 
 def _as_text(message: Message) -> str:
-    calls = (f" [calls {call.name} {json.dumps(call.arguments, ensure_ascii=False)}]" for call in message.tool_calls)
+    calls = (
+        f" [calls {call.name} {exact_json.dumps(call.arguments, ensure_ascii=False)}]" for call in message.tool_calls
+    )
     speaker = f"result of {message.tool_name}" if message.role == "tool" else message.role
     said = shorten(message.content, _OLD_RESULT_CHARS * 2) if message.role == "tool" else message.content
     return f"{speaker}: {said}{''.join(shorten(call, _OLD_RESULT_CHARS * 2) for call in calls)}"

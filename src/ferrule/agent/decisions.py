@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from ferrule.agent.rules import Rules
-from ferrule.agent.turn import Ending, Turn
+from ferrule.agent.turn import Ending, Turn, interrupted
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord, Message, Reply, ToolCall
 from ferrule.redaction import Redactor
 from ferrule.store.run import Run, new_id
-from ferrule.tools.execution import abandoned
 from ferrule.tools.results import Result, as_data
-from ferrule.tools.toolbox import EDITED, Call, approved_state, objection
+from ferrule.tools.toolbox import EDITED, Call, approved_state
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +31,20 @@ class Deny:
 Decisions: TypeAlias = Mapping[str, Approve | Deny | Result]
 
 
+class _Bound(dict[str, Approve | Deny | Result]):
+    """Decisions, with the pending calls that whoever made them was shown."""
+
+    shown: dict[str, CallRecord]
+
+
+def bound_to(run: Run, decisions: Decisions) -> Decisions:
+    if not isinstance(decisions, Mapping):
+        return decisions
+    bound = _Bound(decisions)
+    bound.shown = {call.id: call for call in run.pending}
+    return bound
+
+
 def resumed(run: Run, decisions: Decisions, rules: Rules, redactor: Redactor) -> Turn:
     """The paused run's state with the decisions applied. If one is at fault, this raises before anything has run."""
     if run.status != "paused":
@@ -40,6 +53,13 @@ def resumed(run: Run, decisions: Decisions, rules: Rules, redactor: Redactor) ->
     pending = [call.id for call in run.pending]
     if not isinstance(decisions, Mapping) or not decisions.keys() <= set(pending):
         raise FerruleError(f"Pass a dict from the id of a pending call ({', '.join(pending)}) to its decision.")
+    shown = decisions.shown if isinstance(decisions, _Bound) else {}
+    for now in (call for call in run.pending if call.id in decisions):
+        then = shown.get(now.id)
+        if then and (then.name, then.arguments) != (now.name, now.arguments):
+            raise FerruleError(
+                f"{now.id} is another call now than in this run. Decide on the chat's own pending calls."
+            )
     turn = _rebuilt(run, rules, redactor)
     unfinished = {record.id for record in run.unfinished}
     for index, call in enumerate(turn.calls):
@@ -91,12 +111,14 @@ def _rebuilt(run: Run, rules: Rules, redactor: Redactor) -> Turn:
 def _checked_again(record: CallRecord, inner: Run | None, rules: Rules) -> Call:
     """The tools may have changed since the pause, and typed arguments are not saved."""
     call = rules.toolbox.check(ToolCall(record.id, record.name, record.arguments, record.repairs), rules.limits)
+    if call.record.state != "finished" and (call.record.name, call.record.arguments) != (record.name, record.arguments):
+        call = Call(record, call.tool).refused("the tool has changed since this call was made. Make the call again.")
     tool = None if call.record.state == "finished" else call.tool
     if record.state in ("started", "paused"):
         # A specialist's own calls are in the journal, so it can go on where it was. With no run, it never began.
         if tool and (tool.is_repeatable or hasattr(tool.runner, "rehearse")):
             return replace(call.in_state("ready"), in_doubt=True, inner=inner)
-        return abandoned(Call(record, call.tool), "was interrupted")
+        return interrupted(Call(record, call.tool, inner=inner), "was interrupted")
     if tool is None:
         return call
     return call.in_state("needs_approval" if record.state == "needs_approval" else approved_state(tool))
@@ -117,7 +139,7 @@ def _decided(call: Call, decision: Approve | Deny | Result, rules: Rules) -> Cal
     if decision.arguments is not None:
         fit, keywords = call.tool.check(as_data(dict(decision.arguments)), rules.limits)
         edited = replace(record, arguments=fit.value, repairs=(*record.repairs, EDITED))
-        if problem := fit.problems[0] if fit.problems else objection(call.tool, keywords):
+        if problem := fit.problems[0] if fit.problems else call.tool.objection(keywords):
             problem = replace(call, record=edited).redact(call.redact(problem))
             raise FerruleError(f"The edited arguments for {record.name} do not fit: {problem}")
         call = replace(call, record=edited, keywords=keywords)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule.agent.compacting import Compacting
 from ferrule.agent.head_start import HeadStart, adopted
-from ferrule.agent.hooks import Trace
+from ferrule.agent.hooks import Trace, event_copy
 from ferrule.agent.moves import Ask, CloseStep, Start, next_move
 from ferrule.agent.recording import Recorder
 from ferrule.agent.rules import Rules
@@ -215,6 +215,7 @@ class Driver:
             deadline=None if time_left is None else time.monotonic() + time_left,
             limits=rules.limits,
             memo=self.memo,
+            call_ids=turn.call_ids,
             known_secrets=turn.redactor.secrets,
             secret_keys=rules.toolbox.secret_keys,
         )
@@ -272,7 +273,7 @@ class Driver:
             with ExitStack() as spans:
                 for trace in self._traces:
                     spans.enter_context(trace.running(call.record.id))
-                job = self._head_start and self._head_start.take(index, call)
+                job = self._head_start and self._head_start.take(call)
                 self._mailbox.put((index, await (adopted(job, call, scope) if job else execute(call, scope))))
         except BaseException:
             self._mailbox.put((index, abandoned(call, "was cancelled")))
@@ -308,7 +309,7 @@ class Driver:
         for trace in self._traces:
             trace.hear(notice.hook, notice.subject)
         await self.watchers.tell(notice.hook, notice.subject, self.runtime)
-        return notice.event
+        return event_copy(notice.event) if self.stream else notice.event
 
     async def _end(self, ending: Ending) -> None:
         """Running calls are told to stop, and a result that is already in hand is kept."""

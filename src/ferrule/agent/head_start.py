@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from ferrule.agent.turn import Turn
 from ferrule.events import ArgumentDelta
-from ferrule.messages import CallRecord, ToolCall
+from ferrule.messages import CallRecord
 from ferrule.runtime import Job
 from ferrule.tools.audit import audited
 from ferrule.tools.execution import Scope, execute
-from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.reading import read_call
 from ferrule.tools.toolbox import Call
 
 _DISCARDED = "It was started early, but the reply that asked for it did not stand, so its result was discarded."
@@ -35,11 +35,10 @@ class HeadStart:
         self._latest = delta
         self._pieces.append(delta.text)
 
-    def take(self, index: int, call: Call) -> Job[Call] | None:
+    def take(self, call: Call) -> Job[Call] | None:
         """The job that is already running this very call, if there is one."""
-        early = self._begun[index][0].record if index in self._begun else None
-        same = early and (early.name, early.arguments) == (call.record.name, call.record.arguments)
-        return self._begun.pop(index)[1] if same else None
+        found = next((at for at, (early, _) in self._begun.items() if _is_same(early, call)), None)
+        return None if found is None else self._begun.pop(found)[1]
 
     def discard(self) -> Iterator[CallRecord]:
         """What was started and never taken did run, so it is still accounted for."""
@@ -61,16 +60,19 @@ class HeadStart:
             return False
         # A context would carry the call's id, which is not settled yet.
         if tool.readonly and not (tool.runner or tool.signature.context_parameter):
-            try:
-                arguments, repairs = read_arguments("".join(self._pieces), limits)
-            except UnreadableError:
-                return True
             id = f"early_{turn.id}_{turn.progress.steps}_{whole.index}"
-            call = turn.rules.toolbox.check(ToolCall(id, whole.name, arguments, repairs), limits)
-            if call.record.state == "ready":
+            call = turn.rules.toolbox.check(read_call(id, whole.name, "".join(self._pieces), limits), limits)
+            # Only the end shows whether this is a server's repeat of a call, or its placeholder for one.
+            is_repeat = any(_is_same(call, other) for other, _ in self._begun.values())
+            is_placeholder = tool.signature.names and not call.record.arguments
+            if call.record.state == "ready" and not (is_repeat or is_placeholder):
                 scope = self._scope()
                 self._begun[whole.index] = call, scope.runtime.spawn(execute(call, scope))
         return True
+
+
+def _is_same(one: Call, other: Call) -> bool:
+    return (one.record.name, one.record.arguments) == (other.record.name, other.record.arguments)
 
 
 async def adopted(job: Job[Call], call: Call, scope: Scope) -> Call:

@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, Self
 
 from ferrule.errors import FerruleError
-from ferrule.messages import CallRecord, Message, Role
+from ferrule.events import CallFinished, CallStarted, Event, StepFinished
+from ferrule.messages import CallRecord, Message, Reply, Role
 from ferrule.runtime import Runtime
+from ferrule.tools.copies import detached
 from ferrule.tools.names import suggestion
 
 
@@ -65,9 +67,25 @@ class Watchers:
     async def tell(self, name: str, subject: Any, runtime: Runtime) -> None:
         for function in self._functions.get(name, ()):
             try:
-                if inspect.isawaitable(outcome := function(subject)):
+                if inspect.isawaitable(outcome := function(_copy(subject))):
                     await runtime.resolve(outcome)
             except FerruleError:
                 raise
             except Exception as error:
                 raise FerruleError(f"The hook {name} raised {type(error).__name__}, which ended the run.") from error
+
+
+def event_copy(event: Event | None) -> Event | None:
+    if isinstance(event, CallStarted | CallFinished):
+        return replace(event, call=_copy(event.call))
+    return replace(event, reply=_copy(event.reply)) if isinstance(event, StepFinished) else event
+
+
+def _copy(subject: Any) -> Any:
+    """Whoever watches a run cannot change it."""
+    if isinstance(subject, CallRecord):
+        parts = {name: detached(getattr(subject, name)) for name in ("arguments", "result", "audit")}
+        return replace(subject, **parts)
+    if isinstance(subject, Message | Reply):
+        return replace(subject, tool_calls=detached(subject.tool_calls))
+    return subject

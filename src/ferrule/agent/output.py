@@ -4,7 +4,7 @@ from typing import Any
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.reading import UnreadableError, backslash_problem, read_arguments
 from ferrule.tools.schemas import outline
 from ferrule.tools.shapes import InvalidError, shape_of_type, typed_dict
 from ferrule.tools.signatures import Signature
@@ -28,8 +28,11 @@ class Output:
     def read(self, text: str, limits: Limits) -> Any:
         """Raises InvalidError, with a message for the model."""
         try:
-            fit, value = self._checker.check(read_arguments(text, limits)[0], limits)
-            problems = " ".join(fit.problems[:8]).replace("argument", "field")
+            fields = read_arguments(text, limits)[0]
+            fit, value = self._checker.check(fields, limits)
+            problems = backslash_problem(fields, text, limits) or " ".join(fit.problems[:8]).replace(
+                "argument", "field"
+            )
         except UnreadableError:
             problems = "it is not one JSON object."
         if problems:

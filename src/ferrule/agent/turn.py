@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+from ferrule import exact_json
 from ferrule.agent.rules import Rules
 from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, StepFinished, ToolProgress
 from ferrule.messages import CallRecord, Message, Reply, ToolCall
+from ferrule.models.view import with_unique_ids
 from ferrule.redaction import Redactor
 from ferrule.store.run import Compaction, Progress, Run, Status, attach_audits
 from ferrule.tools.audit import audited
@@ -66,6 +68,11 @@ class Turn:
     delegated: dict[str, Usage] = field(default_factory=dict)  # What specialists have spent on each call.
     _announced: set[str] = field(default_factory=set)
 
+    @cached_property
+    def call_ids(self) -> set[str]:
+        """Of the whole chat, which a compacted request no longer shows."""
+        return {call.id for message in self.messages for call in message.tool_calls}
+
     @property
     def tool_choice(self) -> str:
         if self.last_step_because or self.rules.tool_choice == "none":
@@ -101,6 +108,9 @@ class Turn:
         self.notices.append(Notice("on_new_message", "assistant"))
 
     def receive(self, reply: Reply) -> None:
+        if (calls := with_unique_ids(reply.tool_calls, self.call_ids)) != reply.tool_calls:
+            reply = replace(reply, tool_calls=calls)
+        self.call_ids.update(call.id for call in calls)
         self.progress.steps += 1
         self.progress.asking = reply.usage
         self.reply, self.text, self._announced = reply, reply.text, set()
@@ -175,10 +185,12 @@ class Turn:
         if ending.status != "paused" and self.calls:
             for index, call in enumerate(self.calls):
                 if call.record.state in ("started", "paused") or (call.in_doubt and call.record.state != "finished"):
-                    for record in Run("", "paused", unfinished=[call.record], inner=_inner([call])).pending:
+                    # One that has been set going again is past the state that `inner` holds.
+                    stopped = replace(call, inner=None) if call.record.state == "started" else call
+                    for record in Run("", "paused", unfinished=[call.record], inner=_inner([stopped])).pending:
                         unrun = Call(record, call.tool).refused(f"the run ended first. {ending.reason}")
                         self.hear(audited(unrun, self.redactor).record)
-                    self.settle(index, abandoned(call, "was cancelled"))
+                    self.settle(index, interrupted(stopped, "was cancelled"))
                 elif call.record.state != "finished":
                     self.settle(index, call.refused(f"the run ended first. {ending.reason}"))
             self.close_step()
@@ -257,6 +269,25 @@ class Turn:
             progress.outcomes |= outcomes
 
 
+def interrupted(call: Call, why: str) -> Call:
+    """The result of a call that will not go on. Of a specialist that was only waiting, all is known."""
+    if call.inner is None or call.inner.status != "paused" or _has_started_call(call.inner):
+        return abandoned(call, why)
+    waiting = ", ".join(dict.fromkeys(record.name for record in call.inner.pending))
+    unrun = f" while {waiting} waited for a decision, so that did not run" if waiting else ""
+    done = ", ".join(dict.fromkeys(record.name for record in call.inner.calls if record.ran))
+    return call.failed(
+        f"{call.record.name} {why}{unrun}. {f'It had already run {done}.' if done else 'It ran nothing.'}"
+    )
+
+
+def _has_started_call(run: Run) -> bool:
+    return any(
+        _has_started_call(run.inner[record.id]) if record.id in run.inner else record.state == "started"
+        for record in run.unfinished
+    )
+
+
 def _inner(calls: list[Call]) -> dict[str, Run]:
     return {call.record.id: call.inner for call in calls if call.inner and call.record.state != "finished"}
 
@@ -272,7 +303,7 @@ def _refusal(reply: Reply) -> Ending:
 
 
 def _digest(call: Call) -> str:
-    said = json.dumps([call.record.name, call.record.arguments], sort_keys=True) + call.content
+    said = exact_json.dumps([call.record.name, call.record.arguments], sort_keys=True) + call.content
     return blake2b(
         b"".join([said.encode(errors="replace"), *(image.data for image in call.images)]), digest_size=8
     ).hexdigest()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
 import logging
 import time
 import traceback
@@ -17,6 +16,7 @@ from hashlib import blake2b
 from itertools import count
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.errors import ToolError
 from ferrule.events import AgentEvent, ToolProgress
 from ferrule.limits import Limits
@@ -26,8 +26,9 @@ from ferrule.runtime import Job, Runtime, in_thread
 from ferrule.tools.audit import audited
 from ferrule.tools.context import Context
 from ferrule.tools.governing import Governor
+from ferrule.tools.plain_data import UnshowableError
 from ferrule.tools.policy import Policy
-from ferrule.tools.results import as_data, render
+from ferrule.tools.results import as_data, read_result, render
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, Toolbox
 
@@ -101,10 +102,18 @@ async def _run(call: Call, scope: Scope) -> Call:
             return call.succeeded(outcome, _milliseconds_since(began))
     except _AbandonedError as left:
         why = "was cancelled" if scope.stop.cancelled() else f"timed out after {tool.timeout:g} s"
+        if last_words := tool.winds_down and _last_words(left.args[0]):
+            said = redact(f"{tool.name} {why}. {last_words}", [*call.secrets, *scope.redactor.secrets])
+            return replace(call, in_doubt=True).failed(said, _milliseconds_since(began))
         return replace(abandoned(call, why, _milliseconds_since(began)), lingering=left.args[0])
     except Exception as error:  # The result could not be put into words.
         outcome = _Raised(error)
     return call.failed(await _explain(call, tool, outcome.error, scope), _milliseconds_since(began), outcome.error)
+
+
+def _last_words(job: Future[Any]) -> str:
+    outcome = job.result() if job.done() else None
+    return str(outcome.error) if isinstance(outcome, _Raised) else ""
 
 
 def abandoned(call: Call, why: str, duration_ms: float = 0) -> Call:
@@ -125,19 +134,34 @@ async def _attempt(call: Call, tool: Tool[..., Any], scope: Scope, stop: Future[
     if tool.runner:
         job = runtime.spawn(_awaited(tool.runner(call, replace(scope, stop=stop))))
         return await _wait(job, runtime, stop, deadline, winds_down=True)
-    invoke = partial(_invoke, tool, call.keywords, _context(call, tool, scope, stop))
+    # A result is read where it was made, and within the time-out: a cursor belongs to its thread.
+    # One that goes to another tool, or ends the run, need not be fit for a model.
+    read = partial(_read, strict=not (tool.final or scope.depth))
+    context = _context(call, tool, scope, stop)
+
+    def invoke() -> Any:
+        return read(_invoke(tool, call.keywords, context))
+
+    async def finish(pending: Any) -> Any:
+        return _caught(partial(read, await _awaited(pending)))
+
     if (tool.is_async and not tool.subprocess) or tool.inline:
         value = _caught(invoke)
     else:
-        value = await _wait(in_thread(partial(_caught, invoke)), runtime, stop, deadline)
+        value = await _wait(in_thread(partial(_caught, invoke)), runtime, stop, deadline, winds_down=tool.winds_down)
     if inspect.isawaitable(value) or inspect.isasyncgen(value):
-        return await _wait(runtime.on_loop(_awaited(value)), runtime, stop, deadline)
+        return await _wait(runtime.on_loop(finish(value)), runtime, stop, deadline)
     return value
+
+
+def _read(value: Any, *, strict: bool) -> Any:
+    is_no_result = isinstance(value, _Raised) or inspect.isawaitable(value) or inspect.isasyncgen(value)
+    return value if is_no_result else read_result(value, strict=strict)
 
 
 def idempotency_key(call: Call, scope: Scope) -> str:
     """With the arguments, since a tool or specialist that is tried again may give an id to another call."""
-    identity = json.dumps([scope.run_id, call.record.id, call.record.name, call.record.arguments], sort_keys=True)
+    identity = exact_json.dumps([scope.run_id, call.record.id, call.record.name, call.record.arguments], sort_keys=True)
     return blake2b(identity.encode(), digest_size=16).hexdigest()
 
 
@@ -214,7 +238,7 @@ async def _awaited(pending: Any) -> Any:
 
 async def _explain(call: Call, tool: Tool[..., Any], error: BaseException, scope: Scope) -> str:
     secrets = [*call.secrets, *scope.redactor.secrets]
-    if tool.on_error and isinstance(error, Exception):
+    if tool.on_error and isinstance(error, Exception) and not isinstance(error, UnshowableError):
         try:
             said = tool.on_error(error)
             if (said := await scope.runtime.resolve(said) if inspect.isawaitable(said) else said) is not None:

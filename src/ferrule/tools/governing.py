@@ -5,15 +5,18 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.errors import ToolError
 from ferrule.runtime import Runtime
+from ferrule.tools.copies import detached
 from ferrule.tools.gates import lock, read_rate
-from ferrule.tools.results import render
+from ferrule.tools.results import as_data
 from ferrule.tools.tool import Tool
-from ferrule.tools.toolbox import EDITED, NOTHING_RAN, Call
+from ferrule.tools.toolbox import EDITED, Call
 
 log = logging.getLogger("ferrule.tools")
 
@@ -34,7 +37,7 @@ class Governor:
         if not self.tool.cache:
             return await self._retrying(call)
         gates = self.tool.gates
-        arguments = render(dict(sorted((self.tool.signature.defaults | call.keywords).items())))[0]
+        arguments = exact_json.dumps(as_data(self.tool.signature.defaults | call.record.arguments), sort_keys=True)
         # A secret argument renders as stars, so it is added by itself.
         key: tuple[Hashable, ...]
         key = arguments, *call.secrets, EDITED in call.record.repairs, _identity(self.tool.function), _likeness(context)
@@ -45,11 +48,16 @@ class Governor:
                 expiry, hit = gates.results.get(key, (0, None))
                 if expiry > time.monotonic():
                     gates.results.move_to_end(key)
-                    found = {"success": True, "result": hit.record.result, "display": hit.record.display}
-                    record = replace(call.record, state="finished", cached=True, **found)
-                    return replace(call, record=record, content=hit.content, images=hit.images)
-                if (leader := gates.in_flight.setdefault(key, mine)) is mine:
-                    break
+                else:
+                    hit, leader = None, gates.in_flight.setdefault(key, mine)
+            if hit:
+                result, display = deepcopy((hit.record.result, hit.record.display))
+                record = replace(
+                    call.record, state="finished", success=True, cached=True, result=result, display=display
+                )
+                return replace(call, record=record, content=hit.content, images=hit.images)
+            if leader is mine:
+                break
             if not await self._wait(leader, self._patience):
                 return call.refused(self._gave_up("the same call is still running elsewhere."))
         try:
@@ -64,15 +72,22 @@ class Governor:
 
     def _keep(self, key: Hashable, done: Call) -> None:
         results = self.tool.gates.results
-        if len(done.content) + sum(len(image.data) for image in done.images) <= _LARGEST_CACHED:
-            with lock:
-                results[key] = time.monotonic() + (_CACHE_SECONDS if self.tool.cache is True else self.tool.cache), done
-                results.move_to_end(key)
-                if len(results) > _MOST_CACHED:
-                    results.popitem(last=False)
+        if len(done.content) + sum(len(image.data) for image in done.images) > _LARGEST_CACHED:
+            return
+        try:  # Each caller gets a copy of its own, so a result that cannot be copied is not kept.
+            result, display = deepcopy((done.record.result, done.record.display))
+        except Exception:
+            return
+        kept = replace(done, record=replace(done.record, result=result, display=display))
+        with lock:
+            results[key] = time.monotonic() + (_CACHE_SECONDS if self.tool.cache is True else self.tool.cache), kept
+            results.move_to_end(key)
+            if len(results) > _MOST_CACHED:
+                results.popitem(last=False)
 
     async def _retrying(self, call: Call) -> Call:
-        done = await self._queueing(call)
+        # A tool may change what it is handed, and the next attempt must get what was allowed.
+        done = await self._queueing(replace(call, keywords=detached(call.keywords)) if self.tool.retries else call)
         for attempt in range(self.tool.retries):
             crashed = isinstance(done.exception, Exception) and not isinstance(done.exception, ToolError)
             if not (crashed or (done.in_doubt and not done.record.success and self.tool.is_repeatable)):
@@ -80,8 +95,8 @@ class Governor:
             pause = min(self.tool.backoff * 2**attempt, _LONGEST_BACKOFF) * random.uniform(1, 1.25)
             log.info("%s failed, and is tried again in %.1f s.", self.tool.name, pause)
             await self._wait(Future(), pause)
-            again = await self._queueing(call)
-            if (again.record.error or "").startswith(NOTHING_RAN):  # Which is untrue of the earlier attempts.
+            again = await self._queueing(replace(call, keywords=detached(call.keywords)))
+            if again.record.state == "finished" and not again.record.ran:  # Which is untrue of the earlier attempts.
                 break
             done = again
         return done

@@ -15,8 +15,9 @@ from ferrule.errors import FerruleError
 from ferrule.redaction import PERSONAL
 from ferrule.tools import names
 from ferrule.tools.gates import Gates
-from ferrule.tools.guards import compile_guard
-from ferrule.tools.settings import SECTIONS, keyed, require_known, settings_from, table, texts
+from ferrule.tools.guards import compile_guard, guard_shape
+from ferrule.tools.rules import Rule, RuleError, compile_rule
+from ferrule.tools.settings import SECTIONS, keyed, settings_from, table, texts
 from ferrule.tools.tool import Tool, require_valid
 
 _KEYS = "allow", "deny", "tools", "redact"
@@ -82,28 +83,26 @@ class Policy:
     def govern(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """The tool on this policy's terms. They add to its own approval, guard and secrets, and replace the rest."""
         changes: dict[str, Any] = {}
-        guards = []
+        guards: list[Rule] = []
+        approval: Rule | bool = False
         for rule, terms in self._terms:
             if _touches(rule, tool):
                 changes |= terms | {"secrets": (*changes.get("secrets", tool.secrets), *terms.get("secrets", ()))}
-                guards += [self._guard(rule, terms["guard"], tool)] if terms.get("guard") else []
+                guards += [_compiled("guard", terms["guard"], rule, tool)] if terms.get("guard") else []
+                if "approval" in terms:
+                    given = terms["approval"]
+                    approval = _compiled("approval", given, rule, tool) if callable(given) else given
         if tool.parts:
             changes["parts"] = tuple(map(self.govern, tool.parts))
         if not changes:
             return tool
-        changes.pop("guard", None)
-        approvals = (*tool.imposed_approvals, changes.pop("approval", False))
+        changes = {key: value for key, value in changes.items() if key not in ("guard", "approval")}
+        approvals = (*tool.imposed_approvals, approval)
         if any(key in changes for key in _GATED):  # So that the limit holds for every agent under this policy.
             changes["gates"] = self._gates.setdefault((*tool.former_names, tool.name)[0], Gates())
         if any(any(part.imposed_approvals) for part in changes.get("parts", ())):
             approvals = (True,)
         return tool.derive(**changes, imposed_approvals=approvals, imposed_guards=(*tool.imposed_guards, *guards))
-
-    def _guard(self, rule: str, guard: Any, tool: Tool[..., Any]) -> Any:
-        if isinstance(guard, Mapping) and rule == tool.name and not tool.parameters.get("additionalProperties"):
-            known = [*tool.parameters.get("properties", ()), *tool.signature.defaults]
-            require_known(guard, known, f"the parameters of {rule}, which the policy guards")
-        return compile_guard(guard, rule, tool.parameters)
 
     def warn_of_misspellings(self, tools: Sequence[Tool[..., Any]]) -> None:
         """A rule may be meant for another agent's tool, so only a near miss is worth a word."""
@@ -111,6 +110,25 @@ class Policy:
         for rule in (*self._deny, *(self._allow or ()), *(rule for rule, _ in self._terms)):
             if not any(_touches(rule, tool) for tool in tools) and (near := get_close_matches(rule, known, 1, 0.85)):
                 warnings.warn(f"The policy's rule {rule!r} matches no tool. Did you mean {near[0]}?", stacklevel=4)
+
+
+def _compiled(term: str, given: Any, rule: str, tool: Tool[..., Any]) -> Rule:
+    """A pattern also covers tools that its author never saw. One that it does not fit stays offered, but is stopped."""
+    shared = names.folded(rule) not in map(names.folded, (tool.name, *tool.former_names))
+    try:
+        if term == "guard":
+            return compile_guard(given, tool.name, tool.signature, shared=shared)
+        return compile_rule(given, f"The approval rule of {tool.name}", tool.signature)
+    except RuleError as error:
+        if not shared:
+            raise
+        fault = str(error)
+    warnings.warn(f"{fault} No call will get past it.", stacklevel=2)
+
+    def fail(_: dict[str, Any]) -> None:
+        raise RuleError(fault)
+
+    return fail
 
 
 class _Layer:
@@ -124,7 +142,8 @@ class _Layer:
         ]
         for rule, terms in self.terms:
             require_valid(terms, rule)
-            compile_guard(terms.get("guard") or bool, rule, {})
+            if isinstance(terms.get("guard"), Mapping):
+                guard_shape(terms["guard"], rule)
         redact = given.get("redact") or ()
         self.patterns = tuple(map(_pattern, redact if isinstance(redact, list | tuple | set) else [redact]))
 

@@ -79,6 +79,16 @@ def _merge(base: Schema, over: Schema) -> Schema:
     return merged
 
 
+def members_of(schema: Schema, root: Schema) -> dict[str, Any]:
+    """Every key that an object may have. Those that only a condition declares get an empty schema."""
+    members: dict[str, Any] = schema.get("properties", {})
+    conditions = [*branches(schema), schema.get("then"), schema.get("else")]
+    conditions += schema.get("dependentSchemas", {}).values()
+    extra = [name for part in conditions if part for name in resolve(part, root).get("properties", ())]
+    extra += [name for name in schema.get("required", ()) if name not in members] if members else []
+    return {name: {} for name in extra} | members if extra else members
+
+
 def branches(schema: Schema) -> list[Any]:
     return schema.get("anyOf") or schema.get("oneOf") or []
 

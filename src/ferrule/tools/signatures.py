@@ -18,7 +18,7 @@ from typing import Annotated, Any, NotRequired
 from ferrule.errors import FerruleError
 from ferrule.tools.context import Context
 from ferrule.tools.results import Result
-from ferrule.tools.schemas import Schema, outline
+from ferrule.tools.schemas import Schema, members_of, outline, resolve
 from ferrule.tools.shapes import Shape, reserving, shape_of_fields, shape_of_type, typed_dict
 
 _PLAIN_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
@@ -33,6 +33,18 @@ class Signature:
     context_parameter: str | None = None
     positional_only: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
+    keywords: tuple[str, ...] = ()  # The function's own names, which an alias hides from the schema.
+
+    @property
+    def names(self) -> list[str]:
+        """Under which the arguments reach the function, and its rules."""
+        schema = self.shape.schema
+        return [*self.keywords] or [*members_of(resolve(schema, schema), schema), *self.defaults]
+
+    @property
+    def takes_any_name(self) -> bool:
+        schema = resolve(self.shape.schema, self.shape.schema)
+        return "patternProperties" in schema or bool(schema.get("additionalProperties", "properties" not in schema))
 
 
 def innermost(function: Callable[..., Any]) -> Any:
@@ -100,7 +112,7 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     said = docstring.returns.description if docstring.returns else None
     description = "\n".join(filter(None, [(docstring.description or "").strip(), _returns_line(said, returns)]))
     positional_only = tuple(parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY)
-    return Signature(shape, description, returns, context_parameter, positional_only, defaults)
+    return Signature(shape, description, returns, context_parameter, positional_only, defaults, tuple(fields))
 
 
 def takes_context(function: Callable[..., Any]) -> bool:

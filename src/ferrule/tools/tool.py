@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, update_wrapper
@@ -13,10 +14,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVa
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.tools import names
-from ferrule.tools.conforming import Conformer, Fit
+from ferrule.tools.conforming import Conformer, Fit, without_blanks
+from ferrule.tools.drafts import upgraded
 from ferrule.tools.gates import Gates, read_rate
-from ferrule.tools.guards import Guard, compile_guard
+from ferrule.tools.guards import compile_guard, needs_approval, objection
 from ferrule.tools.results import as_data
+from ferrule.tools.rules import Rule, compile_rule
 from ferrule.tools.schemas import Schema, subschemas
 from ferrule.tools.shapes import InvalidError, shape_of_schema
 from ferrule.tools.signatures import Signature, innermost, read_signature
@@ -88,9 +91,10 @@ class Tool(Generic[P, R]):
     # The rest is not for users to set. A tool that is derived from this one keeps it.
     former_names: tuple[str, ...] = ()
     parts: tuple[Tool[..., Any], ...] = ()  # Of a chain.
-    imposed_guards: tuple[Guard, ...] = ()
-    imposed_approvals: tuple[bool | Callable[..., bool], ...] = ()
+    imposed_guards: tuple[Rule, ...] = ()
+    imposed_approvals: tuple[Rule | bool, ...] = ()
     gates: Gates = field(default_factory=Gates)
+    winds_down: bool = False  # When it is stopped, it ends its work at once and raises a `ToolError` that says so.
     runner: Any = None  # Runs a call in place of the function: `await runner(call, scope)` gives the call's next state.
 
     @classmethod
@@ -104,7 +108,7 @@ class Tool(Generic[P, R]):
     ) -> Tool[..., Any]:
         """`function` gets the arguments as keywords. With none, a call pauses the run until it is given a `Result`."""
         schema = parameters or {"type": "object", "properties": {}}
-        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        if not isinstance(schema, dict) or upgraded(schema).get("type", "object") != "object":
             raise FerruleError(f'The parameters of {name} must be a JSON Schema with "type": "object".')
         try:
             shape = shape_of_schema(json.loads(json.dumps({"type": "object"} | schema)))
@@ -120,8 +124,8 @@ class Tool(Generic[P, R]):
         require_valid(vars(self), self.name)
         if self.subprocess and (self.inline or self.runner):
             raise FerruleError(f"{self.name} cannot run in a subprocess, since it needs this one. Remove subprocess=.")
-        if self.guard is not None:
-            _ = self.guards  # A faulty one should be heard of now.
+        if self.guard is not None or callable(self.approval):
+            _ = self._guards, self._approvals  # A faulty one should be heard of now.
         known = self.parameters.get("properties", {})
         for alias, target in self.aliases.items():
             if alias in known or not isinstance(target, str) or target not in known:
@@ -164,9 +168,21 @@ class Tool(Generic[P, R]):
         )
 
     @cached_property
-    def guards(self) -> tuple[Guard, ...]:
-        own = () if self.guard is None else (compile_guard(self.guard, self.name, self.parameters),)
+    def _guards(self) -> tuple[Rule, ...]:
+        own = () if self.guard is None else (compile_guard(self.guard, self.name, self.signature),)
         return *own, *self.imposed_guards
+
+    @cached_property
+    def _approvals(self) -> tuple[Rule | bool, ...]:
+        role, own = f"The approval rule of {self.name}", self.approval
+        return compile_rule(own, role, self.signature) if callable(own) else own, *self.imposed_approvals
+
+    def objection(self, keywords: dict[str, Any]) -> str | None:
+        """Why the guards refuse a call with these checked arguments."""
+        return objection(self._guards, self.name, self.signature.defaults | keywords)
+
+    def needs_approval(self, keywords: dict[str, Any]) -> bool:
+        return needs_approval(self._approvals, self.name, self.signature.defaults | keywords)
 
     @property
     def is_repeatable(self) -> bool:
@@ -179,12 +195,15 @@ class Tool(Generic[P, R]):
 
     def check(self, arguments: dict[str, Any], limits: Limits) -> tuple[Fit, dict[str, Any]]:
         """The arguments as repaired and, if they have no problems, as the typed keywords for the function."""
-        fit = Conformer(self.parameters, limits, self.aliases, near_names=self.readonly).fit(arguments)
+        fit = Conformer(self.parameters, limits, self.aliases, near_names=self.readonly).fit(arguments, self.name)
         if fit.problems:
             return fit, {}
         try:
             return fit, self.signature.shape.load(fit.value)
         except InvalidError as error:
+            if (lean := without_blanks(fit.value, error.places)).repairs:
+                with suppress(InvalidError):
+                    return Fit(lean.value, fit.repairs + lean.repairs), self.signature.shape.load(lean.value)
             return Fit(fit.value, fit.repairs, list(error.args)), {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

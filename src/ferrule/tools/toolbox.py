@@ -9,19 +9,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ferrule.errors import FerruleError, ToolError
+from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.messages import CallRecord, CallState, Image, Message, ToolCall
+from ferrule.messages import NOTHING_RAN, CallRecord, CallState, Image, Message, ToolCall
 from ferrule.redaction import redact, secrets_in
 from ferrule.tools import names
-from ferrule.tools.guards import with_arguments
-from ferrule.tools.results import Result, render
+from ferrule.tools.results import Rendered, read_result, render
 from ferrule.tools.signatures import is_unbound_method
 from ferrule.tools.tool import Tool, as_tool, secret_keys_of
 
 log = logging.getLogger("ferrule.tools")
 
-NOTHING_RAN = "Nothing ran"
 EDITED = "took the arguments as the user edited them"
 
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]", re.I)
@@ -52,8 +50,8 @@ class Call:
         return replace(self, record=replace(self.record, state=state))
 
     def succeeded(self, value: Any, duration_ms: float = 0) -> Call:
-        value, display = (value.value, value.display) if isinstance(value, Result) else (value, None)
-        content, images = render(value)
+        read = value if isinstance(value, Rendered) else read_result(value)
+        value, display, content, images = read.value, read.display, read.text, read.images
         if EDITED in self.record.repairs:  # Or the model would report what it asked for as done.
             content = f"The user changed the arguments to {render(self.record.arguments)[0]}. Result: {content}"
         record = replace(
@@ -152,8 +150,8 @@ class Toolbox:
         if fit.problems:
             problems = unchecked.redact(" ".join(fit.problems[:_MOST_PROBLEMS_SHOWN]))
             return unchecked.refused(f"{problems} Call {tool.name} again with corrected arguments.")
-        refusal = objection(tool, keywords)
-        state: CallState = "needs_approval" if not refusal and _needs_approval(tool, keywords) else approved_state(tool)
+        refusal = tool.objection(keywords)
+        state: CallState = "needs_approval" if not refusal and tool.needs_approval(keywords) else approved_state(tool)
         call = Call(CallRecord(asked.id, tool.name, fit.value, state, repairs=(*repairs, *fit.repairs)), tool, keywords)
         return call.refused(call.redact(refusal)) if refusal else call
 
@@ -171,29 +169,3 @@ def _bare(name: str) -> str:
 
 def approved_state(tool: Tool[..., Any]) -> CallState:
     return "ready" if tool.function else "needs_result"
-
-
-def objection(tool: Tool[..., Any], keywords: dict[str, Any]) -> str | None:
-    """Why the tool's guards refuse these arguments."""
-    for guard in tool.guards:
-        try:
-            verdict = guard(tool.signature.defaults | keywords)
-        except ToolError as error:
-            verdict = str(error)
-        except Exception as error:
-            log.warning("A guard of %s raised %s, so the call is refused.", tool.name, type(error).__name__)
-            verdict = False
-        if isinstance(verdict, str) or not verdict:
-            return verdict or f"the policy does not allow {tool.name} with these arguments."
-    return None
-
-
-def _needs_approval(tool: Tool[..., Any], keywords: dict[str, Any]) -> bool:
-    try:
-        return any(
-            with_arguments(rule, tool.parameters, tool.signature.defaults | keywords) if callable(rule) else rule
-            for rule in (tool.approval, *tool.imposed_approvals)
-        )
-    except Exception as error:
-        log.warning("The approval function of %s raised %s, so a person is asked.", tool.name, type(error).__name__)
-        return True
