@@ -49,7 +49,13 @@ def calls(draw):
     return Calls(name, written, id), meant if kind == "readable" else None
 
 
-steps = st.lists(st.tuples(notes, st.lists(calls(), min_size=1, max_size=3)), max_size=3)
+def _identity(call):
+    return call.id if isinstance(call.id, str) else id(call)
+
+
+# Two calls with one name under one id may be one call that the server sent twice.
+step_calls = st.lists(calls(), min_size=1, max_size=3, unique_by=lambda drawn: (drawn[0].name, _identity(drawn[0])))
+steps = st.lists(st.tuples(notes, step_calls), max_size=3)
 
 
 def scripted(plan):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -52,6 +52,7 @@ class Request:
     limits: Limits = field(default_factory=Limits)
     memo: Memo = field(default_factory=Memo)
     known_secrets: Collection[str] = ()  # The run's, wherever it met them.
+    call_ids: Set[str] = frozenset()  # Taken in this conversation, whether or not `messages` still has them.
     secret_keys: Collection[str] = ()  # With those of denied tools, which a model may still name.
 
     @property

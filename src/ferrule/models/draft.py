@@ -1,12 +1,13 @@
 """A reply as it is being put together, whatever it is decoded from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule.events import ArgumentDelta, Delta, ReasoningDelta, TextDelta
+from ferrule.exact_json import dumps
 from ferrule.limits import Limits
 from ferrule.messages import FinishReason, Native, Reply, ToolCall
-from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.reading import read_call
 from ferrule.usage import Charge, Usage
 
 _CUT_OFF = {
@@ -29,6 +30,11 @@ class DraftCall:
     closed: bool = False  # Its end was seen, so a later cut cannot have touched it.
     problem: str | None = None
     repairs: tuple[str, ...] = ()
+    slot: int | None = None  # Its number in the server's own count, which stands in for an id.
+
+    @property
+    def written(self) -> Any:
+        return "".join(self.pieces) if self.pieces else self.value
 
 
 class Draft:
@@ -83,6 +89,15 @@ class Draft:
         deltas, self._deltas = self._deltas, []
         return deltas
 
+    def drop_repeats(self, limits: Limits) -> bool:
+        """Keep one of each call that the server sent twice. Two equal calls with ids of their own are two calls."""
+        sendings: dict[tuple[object, str], list[DraftCall]] = {}
+        for call in self.calls:
+            sendings.setdefault((call.id or (id(call) if call.slot is None else call.slot), call.name), []).append(call)
+        repeats = {id(call) for same in sendings.values() if len(same) > 1 for call in _repeats(same, limits)}
+        self.calls = [call for call in self.calls if id(call) not in repeats]
+        return bool(repeats)
+
     def reply(self, limits: Limits, *, model: str, origin: str = "", price_list: str | None = None) -> Reply:
         finish = self.finish or "interrupted"
         calls = tuple(self._read(call, finish, limits) for call in self.calls)
@@ -96,13 +111,30 @@ class Draft:
         return Reply("".join(self.text), "".join(self.reasoning), calls, usage, finish, self.metadata, native)
 
     def _read(self, call: DraftCall, finish: FinishReason, limits: Limits) -> ToolCall:
-        problem = call.problem or _DISCARDED.get(finish)
-        written = "".join(call.pieces) if call.pieces else call.value
-        try:
-            arguments, repairs = read_arguments(written, limits)
-        except UnreadableError as error:
-            arguments, repairs, problem = {}, (), problem or str(error)
+        read = read_call(call.id, call.name, call.written, limits, call.repairs)
+        problem = call.problem or _DISCARDED.get(finish) or read.problem
         # Some servers close the brackets of a cut call, so the last call is not trusted even if it parses.
-        if finish in _CUT_OFF and not call.closed and (call is self.calls[-1] or problem or not written):
+        if finish in _CUT_OFF and not call.closed and (call is self.calls[-1] or problem or not call.written):
             problem = _CUT_OFF[finish]
-        return ToolCall(call.id, call.name, arguments, call.repairs + repairs, problem)
+        return read if problem == read.problem else replace(read, problem=problem)
+
+
+def _repeats(calls: list[DraftCall], limits: Limits) -> list[DraftCall]:
+    """Of calls with one id and name: those that repeat another, or are only its beginning."""
+    whole: dict[str, DraftCall] = {}
+    repeats, partial = [], []
+    for call in calls:
+        read = read_call("", "", call.written, limits)
+        if not read.arguments:
+            partial.append(call)
+        elif whole.setdefault(dumps(read.arguments, sort_keys=True), call) is not call:
+            repeats.append(call)
+    kept = [*whole.values(), *partial][0]
+    begun = str(kept.written or "")
+    repeats += [
+        call
+        for call in partial
+        if call is not kept and (call.written in (None, {}, "{}") or begun.startswith(str(call.written)))
+    ]
+    kept.repairs += ("left out a second sending of this call",) if any(call.written for call in repeats) else ()
+    return repeats

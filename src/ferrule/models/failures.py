@@ -44,6 +44,10 @@ _BY_STATUS: dict[int, type[ProviderError]] = {
     501: BadRequestError,
 }
 _NOT_WORTH_RETRYING = r"invalid.(request|prompt|argument)|validation|is not supported|content.filter"
+_PASSING = (
+    r"at (the|this) (moment|time)|temporar|right now|for now|(try again|retry) (later|in|shortly)|maintenance|overload"
+)
+_BUILT_IN = r"--jinja|template|(not|n't) support|not supported|\broles?\b|grammar"
 
 
 class RejectedCallError(BadRequestError):
@@ -94,6 +98,16 @@ class ReportedError(Exception):
         )
         error.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), error.retryable)
         return error
+
+
+def is_lasting(error: ProviderError) -> bool:
+    """Whether the same request would be refused again tomorrow, so that something may be learnt from it."""
+    said = str(error)
+    if error.retry_after is not None or re.search(_PASSING, said, re.I):
+        return False
+    if error.status == 500:  # How llama.cpp reports a missing flag, or a template that raises.
+        return re.search(_BUILT_IN, said, re.I) is not None
+    return isinstance(error, BadRequestError) and (error.status in (None, 501) or (error.status or 0) < 500)
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:

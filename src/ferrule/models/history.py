@@ -1,10 +1,10 @@
 """Reads a history as callers write it."""
 
-import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import Message, Reply, ToolCall
@@ -32,7 +32,7 @@ def _read(entry: Any, number: int) -> Message:
         if isinstance(fields.get("content"), list):
             fields["content"] = "\n\n".join(part["text"] for part in fields["content"])
         fields["tool_calls"] = [_call_fields(call) for call in fields.get("tool_calls", ())]
-        message: Message = adapter_for(Message).validate_json(json.dumps(fields))
+        message: Message = adapter_for(Message).validate_python(exact_json.loads(exact_json.dumps(fields)))
         return message
     except ValidationError as error:
         first = error.errors()[0]

@@ -18,6 +18,7 @@ from ferrule.models.failures import RejectedCallError
 from ferrule.models.history import History, read_history
 from ferrule.models.interception import intercepted
 from ferrule.models.modes import with_mode
+from ferrule.models.parallel_wrapper import without_parallel_wrapper
 from ferrule.models.profiles import EFFORTS
 from ferrule.models.providers import choose_api, locate, split_spec
 from ferrule.models.retrying import Retrying
@@ -186,7 +187,8 @@ class Model:
             raise
 
     def _finished(self, reply: Reply, request: Request, view: View) -> Reply:
-        if (calls := with_unique_ids(reply.tool_calls, view.call_ids)) != reply.tool_calls:
+        calls = without_parallel_wrapper(reply.tool_calls, request)
+        if (calls := with_unique_ids(calls, request.call_ids or view.call_ids)) != reply.tool_calls:
             reply = replace(reply, tool_calls=calls)
         if log.isEnabledFor(logging.DEBUG):
             log.debug("Response from %s: %s", self.spec, redact(repr(reply), request.secrets(calls)))

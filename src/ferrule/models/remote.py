@@ -9,7 +9,7 @@ from importlib import import_module
 from ferrule.errors import BadRequestError, NetworkError, ProviderError
 from ferrule.models.backend import Backend, Capabilities, Replying, Request, Settings
 from ferrule.models.endpoint import Endpoint, Exchange
-from ferrule.models.failures import request_id
+from ferrule.models.failures import is_lasting, request_id
 from ferrule.models.probes import PROBES
 from ferrule.models.profiles import profile_for
 from ferrule.models.providers import Provider, is_openai_host
@@ -55,10 +55,10 @@ class Remote:
             try:
                 answer = await self._endpoint.fetch(probe.ask(self._endpoint.model), Request(()), runtime)
                 facts = {field: fact for field, fact in probe.read(answer).items() if fact is not None}
-            except NetworkError:  # The request itself will say so, and the next step asks again.
-                return self._codec.capabilities
-            except (ProviderError, AttributeError):  # An older server, or a proxy that passes only the chat route.
-                facts = {}
+            except (ProviderError, AttributeError) as error:
+                if getattr(error, "retryable", False):  # Down, or still loading: the next step asks again.
+                    return self._codec.capabilities
+                facts = {}  # An older server, or a proxy that passes only the chat route.
             if self._codec.settings.context_window:
                 facts.pop("context_window", None)
             self._codec.capabilities, self._probe = replace(self._codec.capabilities, **facts), None
@@ -74,7 +74,7 @@ class Remote:
                         yield event
                 return
             except BadRequestError as error:
-                if decoder.draft.has_content or not codec.adapt(error, request):
+                if decoder.draft.has_content or not is_lasting(error) or not codec.adapt(error, request):
                     raise
 
     async def _converse(self, first: Exchange, decoder: Decoder, request: Request, runtime: Runtime) -> Replying:

@@ -1,15 +1,16 @@
 """Gets an answer that fits a schema from a model that cannot be held to one while it has tools."""
 
-import json
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.events import ArgumentDelta, TextDelta
 from ferrule.messages import Reply
 from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.wire.schemas import can_be_enforced
 from ferrule.runtime import Runtime
+from ferrule.tools.backslashes import misread_backslash
 from ferrule.tools.names import folded
 from ferrule.tools.tool import Tool
 
@@ -58,6 +59,8 @@ def _as_text(reply: Reply, name: str) -> Reply:
     # An answer written beside other calls did not wait for their results, so the model will be asked again.
     if others := tuple(call for call in reply.tool_calls if call not in answers):
         return replace(reply, tool_calls=others, native=None)
-    text = "" if answers[-1].problem else json.dumps(answers[-1].arguments, ensure_ascii=False)
+    # A doubtful backslash is for the answer's own check to explain.
+    is_broken = answers[-1].problem not in (None, misread_backslash(answers[-1].arguments))
+    text = "" if is_broken else exact_json.dumps(answers[-1].arguments, ensure_ascii=False)
     finish = "stop" if reply.finish_reason == "tool_calls" else reply.finish_reason
     return replace(reply, text=text, tool_calls=(), finish_reason=finish, native=None)

@@ -1,6 +1,6 @@
 """A history as it is sent: every call answered once, in order, by a result that is not too long."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -48,7 +48,7 @@ class View:
             self.messages.append(result)
 
 
-def with_unique_ids(calls: tuple[ToolCall, ...], taken: set[str]) -> tuple[ToolCall, ...]:
+def with_unique_ids(calls: tuple[ToolCall, ...], taken: Set[str]) -> tuple[ToolCall, ...]:
     """New ids are counted, not random, so that a replayed run sends the same requests."""
     used: set[str] = set()
     given: Container[str] = {call.id for call in calls}

@@ -109,10 +109,26 @@ def test_a_damaged_or_rare_form_gives_the_call_and_no_markup(text):
 )
 def test_what_is_no_call_stays_in_the_text_unchanged(text):
     found = parsed(text)
-    assert (found.calls, found.rejected, found.text) == ([], [], text)
+    assert (found.calls, found.text) == ([], text)
+    is_quotation = (TAGGED in text or text.endswith(f"> {OSLO}") or "looks like" in text) and "note" not in text
+    assert {call.name for call in found.rejected if "quotation" in call.problem} == (
+        {"weather"} if is_quotation else set()
+    )
 
 
-@pytest.mark.parametrize("prose", ["Let me find an example:\n", "That was only an example. ", "I will format it.\n"])
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Let me find an example:\n",
+        "That was only an example. ",
+        "I will format it.\n",
+        "Converting it to PDF format:\n",
+        "Checking the syntax: ",
+        "Filling in the invoice template:\n",
+        "Searching for examples of rain:\n",
+        "Opening example.com:\n",
+    ],
+)
 def test_a_word_like_example_does_not_hide_a_real_call(prose):
     assert pairs(parsed(prose + TAGGED)) == [("weather", {"city": "Oslo"})]
 

@@ -15,7 +15,9 @@ from ferrule.tools.toolbox import Toolbox
 
 @dataclass(frozen=True, slots=True)
 class ParsedText:
-    """`rejected` holds the calls that must not run, each with its `problem`: cut off, unreadable or not offered."""
+    """`rejected` holds the calls that must not run, each with its `problem`: cut off, unreadable, not offered, or only
+    quoted. A quoted call also stays in `text`.
+    """
 
     calls: list[ToolCall]
     text: str
@@ -42,6 +44,7 @@ def parse_calls(text: str | Iterable[str], tools: Iterable[Callable[..., Any] | 
         else:
             renamed = (f"read the tool name {call.name!r} as {tool.name!r}",) * (call.name != tool.name)
             calls.append(ToolCall(f"call_{number}", tool.name, call.arguments, call.repairs + renamed))
+    rejected += parser.quoted
     prose = parser.text.strip() if parser.calls else parser.text
     return ParsedText(calls, prose, parser.reasoning, rejected)
 

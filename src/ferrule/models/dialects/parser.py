@@ -13,7 +13,7 @@ from ferrule.messages import ToolCall
 from ferrule.models.dialects.bodies import NAME, NAMING_TAGS, OPENERS, Bodies
 from ferrule.models.dialects.brackets import JSON_QUOTES, bracketed
 from ferrule.models.dialects.cursor import Cursor, Markers, Scan, markers
-from ferrule.models.dialects.quoting import LEAD_IN_CHARS, introduces_example
+from ferrule.models.dialects.quoting import LEAD_IN_CHARS, QUOTED, has_words, introduces_example
 from ferrule.models.dialects.table import DIALECTS, as_json
 from ferrule.models.dialects.values import ARGUMENT_KEYS, CUT_OFF, LABEL_KEYS, NAME_KEYS, WRAPPER_KEYS, Values
 from ferrule.tools.tool import Tool
@@ -39,6 +39,7 @@ _HAS_ARGUMENTS = re.compile(rf"""["'](?:{"|".join(ARGUMENT_KEYS)})["']\s*+:""")
 _CALL_FENCES = ("tool_code", "tool_call", "tool_calls")
 _RESULTS = {tag[0] for dialect in DIALECTS if (tag := re.match(r"<[^>]+>|\[\w+\]|```\w+", dialect.result))}
 _BRACKETS = ("{", "[", "functools[")
+_CALL_STARTS = Markers([*_TAGS.literals, *_HARMONY, *_BRACKETS])
 _STOPS = Markers(
     [*_TAGS.literals, *THINKING, *THINKING.values(), *_HARMONY, *_TURN_ENDS, *_RESULTS, *_BRACKETS, "`", "``", "```"],
     inside_words=False,  # Or the last letter of many a word would be held back.
@@ -52,8 +53,14 @@ class CallParser:
     taken out of the text.
     """
 
-    def __init__(self, tools: Iterable[Tool[..., Any]], limits: Limits, *, expected: bool = True) -> None:
+    def __init__(
+        self, tools: Iterable[Tool[..., Any]], limits: Limits, *, expected: bool = True, reads_quotes: bool = True
+    ) -> None:
         self.calls: list[ToolCall] = []
+        self.quoted: list[ToolCall] = []  # Calls to offered tools that were left in the text, each with that `problem`.
+        self.doubtful: list[ToolCall] = []  # Of those, the ones that end the reply, as calls that are meant do.
+        self._tools, self._limits, self._reads_quotes = tools, limits, reads_quotes
+        self._since_quote = ""
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._deltas: list[Delta] = []
@@ -237,13 +244,29 @@ class CallParser:
         yield from self._after_markup()
 
     def _verbatim(self, end: Markers) -> Scan[None]:
-        self._say(self._cursor.skip((yield from self._cursor.until(end, self._say))))
+        start = len(self._text)
+        closer = yield from self._cursor.until(end, self._say)
+        if self._reads_quotes and _CALL_STARTS.pattern.search(code := "".join(self._text[start:])):
+            inside = CallParser(self._tools, self._limits, expected=False, reads_quotes=False)
+            inside.close(code.replace("`", "'"))
+            self._set_aside(inside.calls, doubtful=self._expected and not closer)
+        self._say(self._cursor.skip(closer))
+
+    def _set_aside(self, calls: list[ToolCall], *, doubtful: bool) -> None:
+        quoted = [replace(call, problem=QUOTED) for call in calls if self._values.find(call.name)]
+        self.quoted += quoted
+        self.doubtful += quoted if doubtful else []
+        self._since_quote = ""
 
     def _settle(self, calls: list[ToolCall] | None, *, certain: bool) -> Scan[bool]:
         """Take what was just read as calls, or give it back as prose. `certain`: a tag announced a call."""
-        if calls is None or not self._are_meant(calls, certain):
-            lead_in, self._bodies.fenced = self._lead_in, False
+        are_calls = calls is not None and self._are_calls(calls, certain)
+        if calls is None or not are_calls or (self._reads_quotes and introduces_example(self._lead_in)):
+            lead_in, self._bodies.fenced, earlier = self._lead_in, False, self.doubtful
             self._say(self._cursor.release())
+            if calls and are_calls:
+                self.doubtful = earlier
+                self._set_aside(calls, doubtful=certain or self._expected)
             if calls:  # What introduced one example introduces the next.
                 self._lead_in = lead_in
             return False
@@ -256,9 +279,7 @@ class CallParser:
         yield from self._closers()
         return True
 
-    def _are_meant(self, calls: list[ToolCall], certain: bool) -> bool:
-        if introduces_example(self._lead_in):
-            return False
+    def _are_calls(self, calls: list[ToolCall], certain: bool) -> bool:
         if certain and self._expected:
             return True
         offered = bool(calls) and all(self._values.find(call.name) for call in calls)
@@ -294,6 +315,10 @@ class CallParser:
         if self._gap and self._text and not self._text[-1][-1].isspace():
             text = self._gap + text
         self._gap = ""
+        if self.doubtful:
+            self._since_quote += text
+            if len(self._since_quote) > LEAD_IN_CHARS or has_words(self._since_quote):
+                self.doubtful = []
         self._lead_in = (self._lead_in + text[-LEAD_IN_CHARS:])[-LEAD_IN_CHARS:]
         self._text.append(text)
         self._deltas.append(TextDelta(text))

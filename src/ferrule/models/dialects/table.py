@@ -4,13 +4,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from string import Template
 from typing import Any, TypeAlias
 
+from ferrule.exact_json import dumps
 from ferrule.messages import ToolCall
 from ferrule.tools.tool import Tool, definition_of
 
@@ -18,7 +18,7 @@ Arguments: TypeAlias = Mapping[str, Any]
 
 
 def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return dumps(value, ensure_ascii=False)
 
 
 def definition(tool: Tool[..., Any]) -> str:

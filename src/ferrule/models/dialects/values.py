@@ -3,14 +3,17 @@
 import ast
 import json
 import re
-import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from ferrule.exact_json import Number
 from ferrule.limits import Limits
 from ferrule.messages import ToolCall
-from ferrule.tools.reading import UnreadableError, read_arguments, read_value
+from ferrule.tools.backslashes import misread_backslash
+from ferrule.tools.literals import literal_value, parse_python
+from ferrule.tools.reading import UnreadableError, backslash_problem, read_arguments, read_call, read_value
 from ferrule.tools.schemas import Schema, branches, choices, resolve, types
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
@@ -49,11 +52,7 @@ class Values:
         return resolve(tool.parameters, tool.parameters).get("properties", {}) if tool else {}
 
     def call(self, name: str, written: Any, repairs: tuple[str, ...] = ()) -> ToolCall:
-        try:
-            arguments, more = read_arguments(written, self._limits)
-        except UnreadableError as error:
-            return ToolCall("", name, problem=str(error))
-        return ToolCall("", name, arguments, repairs + more)
+        return read_call("", name, written, self._limits, repairs)
 
     def unreadable(self, text: str, problem: str) -> list[ToolCall]:
         """A JSON call that cannot be read, under the name it seems to give."""
@@ -62,11 +61,16 @@ class Values:
 
     def from_json(self, text: str, repairs: tuple[str, ...] = ()) -> list[ToolCall]:
         """The calls in `{"name": ..., "arguments": ...}`, or in a list of those."""
+        written = f'{{"tool_calls": {text}}}'
         try:
-            whole, more = read_arguments(f'{{"tool_calls": {text}}}', self._limits)
+            whole, more = read_arguments(written, self._limits)
         except UnreadableError as error:
             return self.unreadable(text, str(error))
-        return self._unwrap(whole, repairs + more)
+        calls = self._unwrap(whole, repairs + more)
+        # Only the text shows whether a control character was written as a code.
+        if misread_backslash(whole) and not backslash_problem(whole, written, self._limits):
+            return [replace(call, problem=None) if call.arguments else call for call in calls]
+        return calls
 
     def _unwrap(self, value: Any, repairs: tuple[str, ...]) -> list[ToolCall]:
         if isinstance(value, list):
@@ -91,8 +95,7 @@ class Values:
     def from_python(self, text: str) -> list[ToolCall] | None:
         """The calls in `f(x=1)` or `[f(x=1), g()]`. None if it is any other code."""
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of escapes such as "\d", which Python keeps as written.
-                tree = ast.parse(text, mode="eval").body
+            tree = parse_python(text)
             return [self._python_call(node) for node in (tree.elts if isinstance(tree, ast.List) else [tree])]
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             return None
@@ -122,7 +125,10 @@ class Values:
             arguments[key] = (
                 text if is_text else self._typed(text, set() if is_text is False else _kinds(declared.get(key), root))
             )
-        return self.call(name, arguments)
+        call = self.call(name, arguments)
+        # Tagged text has no escapes, so a control character in it is one.
+        escaped = {key: value for key, value in call.arguments.items() if not isinstance(value, str)}
+        return replace(call, problem=misread_backslash(escaped)) if call.arguments else call
 
     def _typed(self, text: str, kinds: set[str]) -> Any:
         try:
@@ -132,7 +138,7 @@ class Values:
         if "string" not in kinds:
             return value
         fitting = {type(None): {"null"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}}
-        fitting |= {list: {"array"}, dict: {"object"}}
+        fitting |= {Number: {"number"}, list: {"array"}, dict: {"object"}}
         return value if kinds & fitting.get(type(value), set()) else text
 
 
@@ -156,4 +162,4 @@ def _literal(node: ast.expr) -> Any:
     for inner in ast.walk(node):
         if isinstance(inner, ast.Dict) and len({ast.dump(key) for key in inner.keys if key}) < len(inner.keys):
             raise ValueError
-    return ast.literal_eval(_JsonWords().visit(node))
+    return literal_value(_JsonWords().visit(node))

@@ -16,7 +16,7 @@ from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.dialects.table import definition
 from ferrule.models.modes.turns import ends_with_question
 from ferrule.runtime import Runtime
-from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.reading import read_call
 from ferrule.tools.search import ToolIndex, index_among
 from ferrule.tools.tool import Tool
 
@@ -69,11 +69,7 @@ class _Selection:
         name = call.arguments.get("name")
         if not isinstance(name, str) or call.arguments.keys() - {"name", "arguments"}:
             return replace(call, name=name if isinstance(name, str) else call.name, problem=_MISUSED)
-        try:
-            arguments, repairs = read_arguments(call.arguments.get("arguments"), request.limits)
-        except UnreadableError as error:
-            return replace(call, name=name, arguments={}, problem=str(error))
-        return replace(call, name=name, arguments=arguments, repairs=call.repairs + repairs)
+        return read_call(call.id, name, call.arguments.get("arguments"), request.limits, call.repairs)
 
     def _shown(self, message: Message) -> Message:
         if ends_with_question([message]):

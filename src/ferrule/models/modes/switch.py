@@ -6,13 +6,13 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ferrule.errors import AuthenticationError, ContextTooLongError, NetworkError, ProviderError, RateLimitError
+from ferrule.errors import ContextTooLongError, ProviderError
 from ferrule.messages import Reply
 from ferrule.models.backend import Backend, Capabilities, Replying, Request
 from ferrule.models.dialects.rules import Rules
-from ferrule.models.failures import RejectedCallError
+from ferrule.models.failures import RejectedCallError, is_lasting
 from ferrule.models.modes.choice import Choice, choose
-from ferrule.models.modes.enforcers import Enforcer
+from ferrule.models.modes.enforcers import IN_PROCESS, Enforcer
 from ferrule.models.modes.envelope import ENVELOPE, open_envelope
 from ferrule.models.modes.text_calls import read_calls
 from ferrule.runtime import Runtime
@@ -30,7 +30,6 @@ _REJECTIONS = {
 }
 # These are about one tool or one setting, and prompting would only hide the mistake.
 _NOT_ABOUT_ALL_TOOLS = r"schema|reasoning|thinking|parallel|strict|image|\btools[.\[]\d"
-_NEVER_A_REJECTION = (AuthenticationError, ContextTooLongError, NetworkError, RateLimitError, RejectedCallError)
 _LONGEST_REASON = 200
 
 
@@ -76,7 +75,7 @@ class Switch:
         from ferrule.models.modes.prompting import refuses_system_role
 
         said = str(error).partition(": ")[2] or str(error)
-        if isinstance(error, _NEVER_A_REJECTION):
+        if isinstance(error, ContextTooLongError | RejectedCallError) or not is_lasting(error):
             return False
         if choice.mode != "native" and system_role and refuses_system_role(said):
             self._system_role = False
@@ -107,6 +106,10 @@ class Switch:
             sent = as_text(sent, choice, system_role=self._system_role and not lacks_system_role(able.template))
         if choice.enforcer and rules:
             sent = choice.enforcer.apply(sent, rules)
+        if self.enforcer is IN_PROCESS:  # From `request`, in which results can still be told from the user's words.
+            from ferrule.models.modes.small_models.figures import Figures
+
+            sent = replace(sent, constraint=sent.constraint | {"figures": Figures.of(request)})
         if choice.dialect is ENVELOPE and rules:  # Streamed, so that a model stuck on white space can be stopped.
             replying = open_envelope(self.inner.respond(replace(sent, stream=True), runtime))
         else:

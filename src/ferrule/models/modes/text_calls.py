@@ -1,5 +1,6 @@
 """Takes the calls out of a reply's text."""
 
+import logging
 from contextlib import aclosing
 from dataclasses import replace
 
@@ -7,6 +8,8 @@ from ferrule.events import TextDelta
 from ferrule.messages import Reply
 from ferrule.models.backend import Replying, Request
 from ferrule.models.dialects.parser import CallParser
+
+log = logging.getLogger("ferrule.models")
 
 _RECOVERED = "read a call that the model wrote as text"
 
@@ -33,12 +36,16 @@ async def read_calls(replying: Replying, request: Request, *, expected: bool) ->
 
 def _with_calls(reply: Reply, parser: CallParser, request: Request, expected: bool) -> Reply:
     text = parser.text
-    if text == reply.text and not parser.calls:
+    if parser.quoted:
+        names = [call.name for call in parser.quoted]
+        log.warning("A call to %s in the reply was read as a quotation, and is not run.", ", ".join(map(repr, names)))
+        reply = replace(reply, api_metadata=reply.api_metadata | {"quoted_calls": names})
+    if text == reply.text and not (parser.calls or parser.doubtful):
         return reply
     made = [(call.name, call.arguments) for call in reply.tool_calls]
     found = [
         call if expected else replace(call, repairs=(_RECOVERED, *call.repairs))
-        for call in parser.calls
+        for call in (*parser.calls, *parser.doubtful)
         if (call.name, call.arguments) not in made
     ]
     if request.tool_choice == "none" or reply.finish_reason == "refusal":

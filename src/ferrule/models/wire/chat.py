@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+from ferrule import exact_json
 from ferrule.errors import BadRequestError, FerruleError
 from ferrule.messages import FinishReason, Message
 from ferrule.models.backend import Request
-from ferrule.models.draft import DraftCall
 from ferrule.models.failures import RejectedCallError, ReportedError
 from ferrule.models.wire import openai
+from ferrule.models.wire.call_fragments import CallFragments
 from ferrule.models.wire.codec import Codec, Decoder, Json, Target, pruned
 from ferrule.models.wire.framing import DONE
 from ferrule.models.wire.transcript import Transcript
@@ -130,7 +130,8 @@ class ChatDecoder(Decoder):
 
     def __init__(self, target: Target, request: Request, transcript: Transcript) -> None:
         super().__init__(target, request, transcript)
-        self._open_calls: dict[Any, DraftCall] = {}
+        self._fragments = CallFragments(self.draft, transcript)
+        self._extra_content: dict[int, Any] = {}
         self._details: dict[tuple[Any, ...], tuple[Json, dict[str, list[str]]]] = {}
         self._refused = False
 
@@ -149,6 +150,8 @@ class ChatDecoder(Decoder):
             elif (whole := choice.get("message")) and not self.draft.has_content:  # Some repeat it in a last chunk.
                 self._read_message(whole, True)
                 self.draft.finish = None if "delta" in choice and self.request.stream else "stop"
+            elif whole and not self.draft.calls:  # Some stream the words, and give the calls only there.
+                self._read_message({"tool_calls": whole.get("tool_calls")}, True)
             if choice.get("finish_reason") or "error" in choice:
                 self._end(choice.get("finish_reason"), choice.get("error"))
 
@@ -165,6 +168,8 @@ class ChatDecoder(Decoder):
             self._read_words(message, whole=whole)
         for fragment in message.get("tool_calls") or ():
             self._read_call(fragment, whole=whole)
+        if message.get("function_call") and not message.get("tool_calls"):  # The API's first form of a call.
+            self._read_call({"function": message["function_call"]}, whole=whole)
 
     def _read_words(self, message: Json, *, whole: bool) -> None:
         draft, content = self.draft, message.get("content")
@@ -189,29 +194,14 @@ class ChatDecoder(Decoder):
         draft.note("server_tools", *message.get("executed_tools") or ())
 
     def _read_call(self, fragment: Json, *, whole: bool) -> None:
-        function, id = fragment.get("function") or {}, fragment.get("id")
-        name, arguments = function.get("name"), function.get("arguments")
-        call = None if whole else self._open_calls.get(fragment.get("index"))
-        if call is None or (name and call.name and self._starts_another(call, id, name, arguments)):
-            call = self._open_calls[fragment.get("index")] = self.add_call(id, name)
-        elif id or name:  # Either may come later than the first fragment.
-            call.id = call.id or str(id or "")
-            call.name = call.name or self.transcript.real_name(name or "")
-        self.draft.add_arguments(call, arguments)
+        function, id = fragment.get("function") or {}, str(fragment.get("id") or "")
+        name, arguments = str(function.get("name") or ""), function.get("arguments")
+        if whole:
+            call = self.add_call(id, name, arguments)
+        else:
+            call = self._fragments.add(fragment.get("index"), id, name, arguments)
         if "extra_content" in fragment:
-            self.draft.native.setdefault("extra_content", {})[str(call.index)] = fragment["extra_content"]
-
-    def _starts_another(self, call: DraftCall, id: str | None, name: str, arguments: Any) -> bool:
-        """Some servers give every call index 0 and no id, while others repeat the id and name on each fragment."""
-        if (id and call.id and id != call.id) or self.transcript.real_name(name) != call.name or call.value is not None:
-            return True
-        if not call.pieces or not call.pieces[-1].rstrip().endswith("}") or (id and not arguments):
-            return False
-        try:
-            json.loads("".join(call.pieces))
-        except (ValueError, RecursionError):
-            return False
-        return True
+            self._extra_content[call.index] = fragment["extra_content"]
 
     def _read_detail(self, detail: Json, *, whole: bool) -> None:
         # Encrypted blocks come whole, and several may share an index.
@@ -240,7 +230,12 @@ class ChatDecoder(Decoder):
         draft = self.draft
         if self._refused:
             draft.finish = "refusal"
-        for call in draft.calls:
+        if self.request.stream:
+            self._fragments.close()
+        draft.drop_repeats(self.request.limits)
+        for number, call in enumerate(draft.calls):
+            if call.index in self._extra_content:
+                draft.native.setdefault("extra_content", {})[str(number)] = self._extra_content[call.index]
             call.repairs += () if call.id else ("gave the call an id, since it had none",)
         if self._details:
             draft.native["reasoning_details"] = [
@@ -260,7 +255,7 @@ class ChatDecoder(Decoder):
     def _rejected(self, reported: ReportedError) -> FerruleError:
         """Groq checks calls itself, and fails the request where the model only needed telling."""
         try:
-            written = json.loads(reported.detail["failed_generation"])
+            written = exact_json.loads(reported.detail["failed_generation"])
             call = self.add_call(None, written["name"], written.get("arguments"))
             call.problem = f"the provider rejected this call. {reported.message[:400]}"
         except (KeyError, TypeError, ValueError):

@@ -269,6 +269,8 @@ class Decoder(ABC):
     def reply(self) -> Reply:
         self.close()
         draft, target = self.draft, self.target
+        if draft.drop_repeats(self.request.limits):
+            draft.native = {}  # The provider's own copy of the turn has the repeats in it.
         if draft.native:
             draft.native |= {
                 "text_length": sum(map(len, draft.text)),

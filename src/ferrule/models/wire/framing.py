@@ -4,15 +4,18 @@ httpx2's EventSource is not used: it is slow, and it refuses streams with no con
 """
 
 import json
+import re
 from typing import Any, Protocol
 
 from pydantic_core import from_json
 
 from ferrule.errors import NetworkError, ProviderError
+from ferrule.exact_json import read_number
 
 DONE: dict[str, Any] = {"type": "[DONE]"}
 
-_decode = json.JSONDecoder(strict=False).decode
+_decode = json.JSONDecoder(strict=False, parse_float=read_number).decode
+_ARGUMENTS_AS_DATA = re.compile(rb'(?:args|arguments|input)"\s*+:\s*+\{')
 
 
 class Frames(Protocol):
@@ -78,8 +81,8 @@ class _Lines:
 
 
 def _parse(data: bytes) -> Any:
-    try:
-        return from_json(data)
+    try:  # The quicker parser rounds numbers, which does no harm outside a call's arguments.
+        return _parse_leniently(data) if _ARGUMENTS_AS_DATA.search(data) else from_json(data)
     except ValueError:
         return _parse_leniently(data)
 

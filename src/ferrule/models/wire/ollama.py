@@ -94,6 +94,10 @@ class OllamaCodec(Codec):
 class OllamaDecoder(Decoder):
     finishes: ClassVar[dict[str, FinishReason]] = {"length": "length"}
 
+    def __init__(self, target: Target, request: Request, transcript: Transcript) -> None:
+        super().__init__(target, request, transcript)
+        self._streamed: list[Json] = []
+
     def read(self, payload: Json) -> None:
         draft, message = self.draft, payload.get("message") or {}
         if message.get("thinking"):
@@ -103,8 +107,12 @@ class OllamaDecoder(Decoder):
         for call in message.get("tool_calls") or ():
             function = call.get("function") or {}
             arguments = function.get("arguments")
+            if payload.get("done") and "id" not in call and function in self._streamed:
+                continue  # Some gateways repeat the calls in the last chunk.
+            self._streamed += [] if payload.get("done") else [function]
+            added = self.add_call(call.get("id"), function.get("name"), arguments)
             # The server sends a call only once it has parsed the whole of it.
-            self.add_call(call.get("id"), function.get("name"), arguments).closed = isinstance(arguments, dict)
+            added.closed, added.slot = isinstance(arguments, dict), function.get("index")
         if payload.get("done"):
             self.finish(payload.get("done_reason") or "stop")
             self.keep(payload, "model", "total_duration", "load_duration", "eval_duration")

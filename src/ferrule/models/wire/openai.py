@@ -1,8 +1,8 @@
 """What OpenAI's APIs have in common."""
 
-import json
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.messages import ToolCall
 from ferrule.models.backend import Request
 from ferrule.models.wire.codec import Codec, Json, Target, pruned
@@ -42,4 +42,4 @@ def output_format(schema: Json) -> Json:
 
 def arguments_text(call: ToolCall) -> str:
     """Always valid JSON, since servers parse past calls and would fail every later request on a malformed one."""
-    return json.dumps(call.arguments, ensure_ascii=False)
+    return exact_json.dumps(call.arguments, ensure_ascii=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from base64 import b32encode
@@ -11,6 +10,8 @@ from copy import copy
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
+
+from ferrule import exact_json
 
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # What every API accepts.
 _PLACEHOLDER = os.urandom(16).hex()
@@ -33,7 +34,7 @@ def dumps(value: Any) -> bytes:
         return _PLACEHOLDER
 
     # Half of a surrogate pair is not UTF-8, and would fail this request and every later one.
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=hold).encode(errors="replace")
+    text = exact_json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=hold).encode(errors="replace")
     if not held:
         return text
     first, *rest = text.split(f'"{_PLACEHOLDER}"'.encode())
@@ -73,6 +74,9 @@ class Transcript:
 
     def real_name(self, wire_name: str) -> str:
         return self._real_names.get(wire_name, wire_name)
+
+    def is_tool(self, wire_name: str) -> bool:
+        return wire_name in self._real_names
 
     def wire_id(self, call_id: str) -> str:
         return call_id if self._call_id.fullmatch(call_id) else _digest(call_id)
