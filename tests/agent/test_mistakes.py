@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from ferrule import Agent, Limits, Message, ToolCall, ToolError, tool
+from ferrule import Agent, Limits, Message, Tool, ToolCall, ToolError, tool
 from tests.support.drivers import DRIVERS, require_valid_history
 from tests.support.script import ABSENT, Calls, Say, calling
 
@@ -145,6 +145,32 @@ def test_a_near_name_is_repaired_only_if_it_is_unique_and_the_tool_is_read_only(
     server.play(Calls("list_files", {given: "src"}), "ok")
     (call,) = Agent(server.model(), [tool(list_files, readonly=readonly)]).run("Go").calls
     assert (call.result, bool(call.repairs)) == (("src", True) if runs else (None, False))
+
+
+@pytest.mark.parametrize(
+    ("given", "declared", "runs"),
+    [
+        ("city", "city_name", True),
+        ("qty", "quantity", True),
+        ("tag", "tags", True),
+        ("adress", "address", True),
+        ("city", "exclude_city", False),
+        ("price", "max_price", False),
+        ("date", "before_date", False),
+        ("cache", "no_cache", False),
+        ("user", "user_id", False),
+        ("county", "country", False),
+        ("count", "country", False),
+        ("eur_per_usd", "usd_per_eur", False),
+        ("ciudad", "sin_ciudad", False),
+        ("exclude_city", "city", False),
+    ],
+)
+def test_a_near_name_is_repaired_only_if_it_has_the_same_sense(server, given, declared, runs):
+    find = Tool.from_schema("find", "", {"properties": {declared: {}}}, lambda **_: "ran", readonly=True)
+    server.play(Calls("find", {given: "x"}), "ok")
+    (call,) = Agent(server.model(), [find]).run("Go").calls
+    assert call.success if runs else declared in call.error
 
 
 def test_a_name_that_fits_two_tools_runs_neither(server):

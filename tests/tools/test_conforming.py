@@ -1,4 +1,5 @@
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -55,6 +56,14 @@ def from_schema(schema):
         (dict[str, int], {"A b": "1"}, {"A b": 1}, True),
         (dict, "{'a': [1]}", {"a": [1]}, True),
         (Cat | Dog, {"kind": "cat", "Lives": "9"}, Cat(kind="cat", lives=9), True),
+        (int | None, "", None, True),
+        (Literal["km", "mi"], "MI", "mi", True),
+        (Literal["in_progress", "done"] | None, " In Progress", "in_progress", True),
+        (Literal["mW", "MW"], "MW", "MW", False),
+        (list[str], "New York", ["New York"], True),
+        (list[int] | None, "5", [5], True),
+        (int | list[int], "5", 5, True),
+        (list[Cat] | None, {"kind": "cat", "lives": 9}, [Cat(kind="cat", lives=9)], True),
         (Cat | Dog, {"kind": "dog", "tricks": 2}, Dog(kind="dog", tricks=2), False),
     ],
 )
@@ -73,6 +82,13 @@ def test_a_value_is_changed_only_where_it_does_not_fit(call, annotation, given, 
         (Literal[0, 1], True, "must be 0 | 1"),
         (Literal[tuple(range(30))], 99, "19 | ..."),
         (int, '"3"', "must be integer"),
+        (int, "", "must be integer"),
+        (Literal["mW", "MW"], "mw", 'must be "mW" | "MW"'),
+        (Literal["A-", "B"], "a", 'must be "A-" | "B"'),
+        (list[str], "a, b", "must be array"),
+        (list[str], "", "must be array"),
+        (list[dict], {"items": [{}]}, "must be array"),
+        (list[list[int]], [1, 2], "'value[0]' must be array"),
         (int, "007", "must be integer"),
         (datetime, "20261225", "string (date-time)"),
         (datetime, 1_700_000_000, "string (date-time), not integer"),
@@ -143,6 +159,60 @@ def test_a_tool_from_a_schema_gets_its_arguments_as_keywords(call, schema, given
 )
 def test_a_tool_from_a_schema_is_held_to_it(call, schema, given, hint):
     assert hint in call(from_schema(schema), given).error
+
+
+@pytest.mark.parametrize("annotation", [int, float, bool, datetime, Decimal, Literal["a"], list[str], Cat])
+def test_an_empty_string_for_an_optional_parameter_is_left_out(call, annotation):
+    def echo(value="default"):
+        return value
+
+    echo.__annotations__ = {"value": annotation}
+    assert call(echo, {"value": ""}).result == "default"
+
+
+def test_an_empty_string_is_kept_where_it_may_be_meant(call):
+    schema = {"properties": {"a": {"type": "string"}, "b": {"pattern": "^\\p{L}*$"}}}
+    assert call(from_schema(schema), {"a": "", "b": ""}).result == {"a": "", "b": ""}
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [{"arguments": {"value": 5}}, {"parameters": '{"value": 5}'}, {"name": "echo", "args": {"value": "5"}}],
+)
+def test_arguments_are_taken_out_of_a_wrapper(call, wrapped):
+    record = call(taking(int), wrapped)
+    assert (record.result, record.arguments) == (5, {"value": 5})
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"arguments": {"value": 5}, "value": 6}, {"name": "other", "arguments": {"value": 5}}, {"old": {"value": 5}}],
+)
+def test_what_is_more_than_a_wrapper_goes_back(call, given):
+    assert "unknown argument" in call(taking(int), given).error
+
+
+@pytest.mark.parametrize(
+    ("member", "right", "wrong"),
+    [
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 0.5, 0),
+        ({"type": "number", "maximum": 5, "exclusiveMaximum": False}, 5, 6),
+        ({"type": "string", "nullable": True, "enum": ["a"]}, None, "b"),
+        ({"allOf": [{"type": "integer"}], "nullable": True, "description": "A count."}, None, "x"),
+        ({"type": "STRING", "x-nullable": False}, "a", None),
+        ({"type": "any", "enum": [1, "a"], "id": "#a"}, "a", 2),
+        ({"type": "integer", "divisibleBy": 5, "$id": "#/properties/a"}, 10, 11),
+        ({"items": [{"type": "integer"}], "additionalItems": False}, [1], [1, 2]),
+        ({"properties": {"b": {"required": True}, "c": {"required": False}}}, {"b": 1}, {"c": 1}),
+        ({"dependencies": {"b": ["c"], "d": {"required": ["c"]}}}, {"b": 1, "c": 1}, {"b": 1}),
+    ],
+)
+@pytest.mark.parametrize("draft", [None, "http://json-schema.org/draft-04/schema#", "http://json-schema.org/schema#"])
+def test_a_schema_from_an_older_draft_means_what_it_meant(call, server, member, right, wrong, draft):
+    echo = from_schema({"properties": {"a": member}, "required": ["a"]} | ({"$schema": draft} if draft else {}))
+    assert call(echo, {"a": right}).result == {"a": right}
+    assert not call(echo, {"a": wrong}).success
+    assert b'Minimum":true' not in server.requests[0].raw
 
 
 def test_a_tool_cannot_change_the_record_of_its_arguments(call):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.text import Text
 from typer import Argument, Option
 
+from ferrule import exact_json
 from ferrule.cli import options
 from ferrule.cli.assembly import open_store
 from ferrule.cli.screen import note
@@ -77,7 +77,7 @@ def log(
         shown = next(iter(journal.runs(chat=chat, limit=1) if run == "last" else ()), None) or journal.run(run)
         audits = journal.audits(chat=shown.chat, run=shown.id, limit=_ALL)
         if form == "json":
-            print(json.dumps(_row(shown) | {"started": shown.started.isoformat(), "audits": audits}, indent=2))
+            print(exact_json.dumps(_row(shown) | {"started": shown.started.isoformat(), "audits": audits}, indent=2))
         else:
             print_rows(_AUDIT, audits, form) if form == "csv" else _print_tree(shown, audits)
     elif (runs := journal.runs(chat=chat, limit=limit)) or form != "table":
@@ -109,7 +109,7 @@ def _print_tree(run: RunSummary, audits: list[dict[str, Any]]) -> None:
     for audit, node in nodes:
         offset = max((datetime.fromisoformat(audit["time"]) - run.started).total_seconds(), 0)
         arguments = ", ".join(
-            f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in audit["arguments"].items()
+            f"{key}={exact_json.dumps(value, ensure_ascii=False)}" for key, value in audit["arguments"].items()
         )
         notes = ", cached" * audit["cached"] + ", repaired" * bool(audit["repairs"])
         node.label = Text.assemble(

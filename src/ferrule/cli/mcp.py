@@ -1,12 +1,12 @@
 """`ferrule mcp`: serve tools to any MCP client."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 from typer import Argument, Option
 
+from ferrule import exact_json
 from ferrule.cli import options
 from ferrule.cli.assembly import gather_tools, open_policy
 from ferrule.cli.logs import set_up_logging
@@ -34,7 +34,7 @@ def mcp(
         from ferrule.integrations.mcp import mcp_server
 
         set_up_logging(verbose, log_file)
-        hooks = {"on_tool_result": lambda call: log.info("%s", json.dumps(call.audit))}
+        hooks = {"on_tool_result": lambda call: log.info("%s", exact_json.dumps(call.audit))}
         server = mcp_server(gather_tools(files, toolkits), policy=open_policy(policy, environment), hooks=hooks)
         if port:
             import uvicorn

@@ -1,11 +1,11 @@
 """`ferrule run`: one question, to its answer."""
 
-import json
 import sys
 from typing import Annotated, Any, TextIO
 
 from typer import Argument, Exit
 
+from ferrule import exact_json
 from ferrule.cli import options
 from ferrule.cli.attachments import with_attachments
 from ferrule.cli.chat_options import ChatOptions, takes_chat_options
@@ -64,7 +64,7 @@ def run(
 def _print_json(ended: Run, stdout: TextIO) -> None:
     calls = [_fields(call, _CALL_FIELDS) for call in ended.calls]
     report = {"text": ended.text, "status": ended.status, "calls": calls, "usage": _fields(ended.usage, _USAGE_FIELDS)}
-    print(json.dumps(report, indent=2), file=stdout)
+    print(exact_json.dumps(report, indent=2), file=stdout)
 
 
 def _fields(record: object, names: tuple[str, ...]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Prints rows as a table, JSON or CSV."""
 
 import csv
-import json
 import sys
 from collections.abc import Sequence
 from datetime import datetime
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ferrule import exact_json
 from ferrule.cli.screen import printable
 
 _UNBOUNDED = 10_000
@@ -20,7 +20,7 @@ _UNBOUNDED = 10_000
 def print_rows(columns: Sequence[str], rows: list[dict[str, Any]], form: str, shown: Sequence[str] = ()) -> None:
     """A table has room only for the columns in `shown`."""
     if form == "json":
-        print(json.dumps(rows, indent=2, default=datetime.isoformat))
+        print(exact_json.dumps(rows, indent=2, default=datetime.isoformat))
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows([columns, *([_for_a_spreadsheet(row[name]) for name in columns] for row in rows)])
@@ -50,7 +50,7 @@ def cell(name: str, value: Any) -> str:
 
 def _for_a_spreadsheet(value: Any) -> Any:
     if isinstance(value, dict | list):
-        value = json.dumps(value, ensure_ascii=False)
+        value = exact_json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value.isoformat() if isinstance(value, datetime) else value
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)  # Or it would be a formula.

@@ -1,6 +1,5 @@
 """`ferrule test`: scenarios on models, with pass rates and reports."""
 
-import json
 import os
 from pathlib import Path
 from textwrap import indent
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from ferrule import exact_json
 from ferrule.cli import options
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import console, note, printable
@@ -65,7 +65,7 @@ def run_scenarios(
             if path:
                 _write(path, render(summary))
                 note(f"Wrote {path}")
-        print(json.dumps(summary, indent=2) if as_json else printable(_as_text(summary)), file=stdout)
+        print(exact_json.dumps(summary, indent=2) if as_json else printable(_as_text(summary)), file=stdout)
         raise Exit(0 if summary["passed"] else 1)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import time
 from contextlib import AbstractContextManager
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.agent.driver import Driver
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord, Message, Reply
@@ -109,7 +109,7 @@ class _RunTrace:
         self._asking = _Operation(self._owner, "chat", model["gen_ai.request.model"], self._run, model)
         if self._owner._content:  # Only what is new, or a trace would grow with the square of a chat's length.
             new, self._unsent = self._turn.messages[self._unsent :], len(self._turn.messages) + 1
-            self._asking.span.set_attribute("gen_ai.input.messages", json.dumps([*map(self._message, new)]))
+            self._asking.span.set_attribute("gen_ai.input.messages", exact_json.dumps([*map(self._message, new)]))
 
     def _receive(self, reply: Reply) -> None:
         asking, self._asking = self._asking, None
@@ -120,7 +120,7 @@ class _RunTrace:
         asking.span.set_attributes(_usage(reply.usage) | {"gen_ai.response.finish_reasons": [reply.finish_reason]})
         if self._owner._content:
             message = self._message(reply.message) | {"finish_reason": reply.finish_reason}
-            asking.span.set_attribute("gen_ai.output.messages", json.dumps([message]))
+            asking.span.set_attribute("gen_ai.output.messages", exact_json.dumps([message]))
         for kind, tokens in (("input", reply.usage.input_tokens), ("output", reply.usage.output_tokens)):
             self._owner._tokens.record(tokens, asking.facts | {"gen_ai.token.type": kind})
         asking.end()
@@ -137,7 +137,7 @@ class _RunTrace:
         operation, audit = self._calls.pop(call.id), call.audit
         operation.span.set_attributes({"ferrule.tool.cached": call.cached, "ferrule.tool.repairs": len(call.repairs)})
         if self._owner._content:
-            operation.span.set_attribute("gen_ai.tool.call.arguments", json.dumps(audit["arguments"]))
+            operation.span.set_attribute("gen_ai.tool.call.arguments", exact_json.dumps(audit["arguments"]))
             operation.span.set_attribute("gen_ai.tool.call.result", audit["result_summary"] or audit["error"] or "")
         operation.end(None if call.success else "tool_error")
 

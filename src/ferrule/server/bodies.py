@@ -1,17 +1,37 @@
 """What clients send to the REST routes and the WebSocket."""
 
 from base64 import b64decode
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, Literal
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Request, Response
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import HTTPConnection
 
+from ferrule import exact_json
 from ferrule.agent.decisions import Approve, Decisions, Deny
 from ferrule.errors import FerruleError
 from ferrule.messages import Image, Message, user_message
 from ferrule.server.desk import Desk
 from ferrule.tools.results import Result
+
+
+class ExactRoute(APIRoute):
+    """Reads a body's numbers as they were written."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_exactly(request: Request) -> Response:
+            return await handle(_ExactRequest(request.scope, request.receive))
+
+        return handle_exactly
+
+
+class _ExactRequest(Request):
+    async def json(self) -> Any:
+        return exact_json.loads(await self.body())
 
 
 async def _owner(asking: HTTPConnection) -> str | None:

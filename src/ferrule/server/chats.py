@@ -12,13 +12,13 @@ from ferrule.errors import FerruleError
 from ferrule.redaction import redact
 from ferrule.runtime import ASYNCIO
 from ferrule.server import shapes
-from ferrule.server.bodies import Approvals, Limit, NewChat, Offset, Owner, Question, TheDesk
+from ferrule.server.bodies import Approvals, ExactRoute, Limit, NewChat, Offset, Owner, Question, TheDesk
 from ferrule.server.desk import Live, outcome_of
 from ferrule.server.feed import Numbered
 from ferrule.server.replies import Json, dumps, event_stream
 from ferrule.store.entries import Entry
 
-router = APIRouter(prefix="/api/chats", tags=["chats"])
+router = APIRouter(prefix="/api/chats", tags=["chats"], route_class=ExactRoute)
 
 _LONGEST_TITLE = 80
 

@@ -1,12 +1,11 @@
 """How the server answers, and how it refuses."""
 
-import json
 from collections.abc import AsyncIterable
 from typing import Any
 
 from starlette.responses import JSONResponse, StreamingResponse
 
-from ferrule import errors
+from ferrule import errors, exact_json
 
 _STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (errors.NoSuchChatError, 404),
@@ -37,7 +36,7 @@ class RefusalError(errors.FerruleError):
 
 def dumps(value: Any) -> str:
     """ASCII, since half of a surrogate pair from a model or a client has no UTF-8."""
-    return json.dumps(value, separators=(",", ":"))
+    return exact_json.dumps(value, separators=(",", ":"))
 
 
 class Json(JSONResponse):

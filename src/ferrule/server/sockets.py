@@ -1,7 +1,6 @@
 """A chat over one WebSocket: the same events as the stream, and commands the other way."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
@@ -9,6 +8,7 @@ from functools import partial
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.runtime import ASYNCIO
 from ferrule.server.bodies import Approvals, Owner, Question, TheDesk
@@ -49,7 +49,7 @@ async def converse(socket: WebSocket, id: str, desk: TheDesk, owner: Owner, afte
 
 async def _obey(text: str | bytes, desk: Desk, id: str, owner: str | None) -> None:
     try:
-        fields = json.loads(text)
+        fields = exact_json.loads(text)
         if (kind := fields.pop("type")) == "cancel":
             await desk.cancel(id, owner)
             return

@@ -8,11 +8,11 @@ from ferrule.agent.decisions import Approve, Deny
 from ferrule.agent.variation import varied
 from ferrule.runtime import ASYNCIO
 from ferrule.server import shapes
-from ferrule.server.bodies import Name, Owner, TheDesk, Trial
+from ferrule.server.bodies import ExactRoute, Name, Owner, TheDesk, Trial
 from ferrule.server.replies import Json, RefusalError
 from ferrule.testing.scripted import ScriptedModel
 
-router = APIRouter(prefix="/api", tags=["tools"])
+router = APIRouter(prefix="/api", tags=["tools"], route_class=ExactRoute)
 
 
 @router.get("/agents")

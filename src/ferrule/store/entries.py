@@ -1,10 +1,10 @@
 """The journal's entries, and plain data to and from their JSON. Fields that have their default are left out."""
 
-import json
 from base64 import b64decode
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from ferrule import exact_json
 from ferrule.messages import CallRecord, Image, Message, Native, ToolCall
 from ferrule.tools.results import as_data
 from ferrule.usage import Charge, Usage
@@ -29,7 +29,7 @@ def lane_within(lane: str, call_id: str) -> str:
 
 def encode(value: Any) -> str:
     # As ASCII, since databases refuse NUL and halves of surrogate pairs.
-    return json.dumps(value, separators=(",", ":"), default=_plain, skipkeys=True)
+    return exact_json.dumps(value, separators=(",", ":"), default=_plain, skipkeys=True)
 
 
 def _plain(value: Any) -> Any:

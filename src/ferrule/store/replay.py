@@ -1,11 +1,11 @@
 """Rebuilds a chat's latest run from its entries."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.messages import Message
 from ferrule.store.entries import Entry, lane_within, read_images, read_message, read_record, read_usage
 from ferrule.store.run import INTERRUPTED, Compaction, Progress, Run, attach_audits
@@ -61,7 +61,7 @@ def replay(entries: Iterable[Entry], chat: str) -> Run:
     """A run that has no end comes back paused."""
     lanes: dict[str, _Lane] = defaultdict(_Lane)
     for entry in entries:
-        data = json.loads(entry.data)
+        data = exact_json.loads(entry.data)
         if entry.kind == "run":
             earlier = _Lane() if entry.lane else lanes[""]
             if not entry.lane:

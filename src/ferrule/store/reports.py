@@ -1,6 +1,5 @@
 """What ran and what it cost, worked out from the journal."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, select
 
+from ferrule import exact_json
 from ferrule.store.database import Database
 from ferrule.store.entries import Entry, read_usage
 from ferrule.store.tables import chats, entries
@@ -82,8 +82,8 @@ def runs(database: Database, wanted: Filter, limit: int, offset: int) -> list[Ru
 
 
 def _summary(chat: str, rows: Sequence[Any], live: bool) -> RunSummary:
-    first, last = json.loads(rows[0].data), json.loads(rows[-1].data)
-    steps = [json.loads(row.data) for row in rows if row.kind == "step"]
+    first, last = exact_json.loads(rows[0].data), exact_json.loads(rows[-1].data)
+    steps = [exact_json.loads(row.data) for row in rows if row.kind == "step"]
     progress = steps[-1]["progress"] if steps else {}
     return RunSummary(
         rows[0].run,
@@ -102,7 +102,7 @@ def _summary(chat: str, rows: Sequence[Any], live: bool) -> RunSummary:
 
 def audits(database: Database, wanted: Filter, limit: int) -> list[dict[str, Any]]:
     rows = database.read(lambda connection: connection.execute(wanted.select("audit").limit(limit)).all())
-    return [json.loads(row.data)["audit"] | {"chat": row.chat, "run": row.run} for row in reversed(rows)]
+    return [exact_json.loads(row.data)["audit"] | {"chat": row.chat, "run": row.run} for row in reversed(rows)]
 
 
 @dataclass
@@ -142,7 +142,7 @@ def analytics(database: Database, wanted: Filter) -> list[ToolStatistics]:
 def _statistics(rows: Iterable[Any]) -> list[ToolStatistics]:
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     for row in rows:
-        data = json.loads(row.data)
+        data = exact_json.loads(row.data)
         tally = tallies[data["audit"]["tool_name"]]
         # A specialist's call is audited in every lane above it too, but is paid for only in its own.
         tally.charge(data["spent"])

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord, Message
 from ferrule.models.history import adapter_for
+from ferrule.tools.copies import detached
 from ferrule.tools.results import as_data
 from ferrule.usage import Usage
 
@@ -69,6 +70,7 @@ class Run:
         """The calls that wait for a decision."""
         waiting = []
         for call in self.unfinished:
+            call = replace(call, arguments=detached(call.arguments))  # Changing what is shown decides nothing.
             waiting += [call] if call.state in ("needs_approval", "needs_result") else []
             waiting += [beneath(call, own) for own in self.inner[call.id].pending] if call.id in self.inner else []
         return waiting
@@ -91,7 +93,7 @@ class Run:
     def to_json(self) -> str:
         """Results and output are saved as JSON-like data. The text holds real arguments, so keep it private."""
         fields = adapter_for(Run).dump_python(self._plain(), exclude={"context"})
-        return json.dumps({"version": FORMAT_VERSION, **fields}, default=_as_json)
+        return exact_json.dumps({"version": FORMAT_VERSION, **fields}, default=_as_json)
 
     def _plain(self) -> Run:
         calls = [replace(call, result=as_data(call.result), display=as_data(call.display)) for call in self.calls]
@@ -101,11 +103,11 @@ class Run:
     @classmethod
     def from_json(cls, text: str | bytes) -> Run:
         try:
-            fields = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+            fields = exact_json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
             if (version := fields["version"]) > FORMAT_VERSION:
                 raise FerruleError(f"This run was saved by a newer Ferrule (format {version}). Upgrade to open it.")
-            whole = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-            run: Run = adapter_for(Run).validate_json(whole)
+            whole = exact_json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+            run: Run = adapter_for(Run).validate_python(exact_json.loads(whole))
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise FerruleError("This is not a saved run. Pass the whole text that Run.to_json() gave.") from error
         return run

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import Any, Self, get_args
 
 from sqlalchemy import Connection, select
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.messages import Message
 from ferrule.store import reports
@@ -100,13 +100,18 @@ class Store:
         """JSON Lines. The text holds real arguments, so keep it private."""
         summary, found = self.chat(id, owner=owner), self.journal(id).read()
         head = {"version": FORMAT_VERSION, "id": id, "owner": summary.owner, "title": summary.title}
-        lines = [head | {"entries": len(found)}, *(one._asdict() | {"data": json.loads(one.data)} for one in found)]
+        lines = [
+            head | {"entries": len(found)},
+            *(one._asdict() | {"data": exact_json.loads(one.data)} for one in found),
+        ]
         return "".join(f"{encode(line)}\n" for line in lines)
 
     def import_chat(self, text: str | bytes, *, new_id: str | None = None, owner: str | None = None) -> str:
         try:
             whole = text.decode() if isinstance(text, bytes) else text
-            head, *lines = (json.loads(line) for line in whole.removeprefix("\ufeff").splitlines() if line.strip())
+            head, *lines = (
+                exact_json.loads(line) for line in whole.removeprefix("\ufeff").splitlines() if line.strip()
+            )
             if head["version"] > FORMAT_VERSION:
                 raise FerruleError(f"This chat is from a newer Ferrule (format {head['version']}). Upgrade to open it.")
             found = [_read_entry(line) for line in lines]

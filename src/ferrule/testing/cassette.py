@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError, ProviderError
 from ferrule.events import Delta
 from ferrule.messages import Reply
@@ -24,6 +25,7 @@ from ferrule.redaction import MASK, Redactor
 from ferrule.runtime import Runtime
 from ferrule.testing import exchanges
 from ferrule.testing.exchanges import Json
+from ferrule.tools.drafts import upgraded
 from ferrule.tools.tool import secret_keys_of
 
 FORMAT_VERSION = 1
@@ -100,7 +102,7 @@ class _Tape:
             self.exchanges, key=lambda found: abs(len(found["request"]["messages"]) - len(request["messages"]))
         )
         recorded, asked = (
-            json.dumps(side, indent=1, ensure_ascii=False).replace("\\n", "\\n\n").splitlines()
+            exact_json.dumps(side, indent=1, ensure_ascii=False).replace("\\n", "\\n\n").splitlines()
             for side in (nearest["request"], self.masked(request))
         )
         lines = list(difflib.unified_diff(recorded, asked, "recorded", "now", lineterm=""))[:_MOST_DIFF_LINES]
@@ -165,7 +167,7 @@ def _save(tape: _Tape, path: Path) -> None:
     for exchange in tape.masked(tape.exchanges):  # Only now are all the secrets known.
         stored.append(exchange | {"request": exchanges.abridged(exchange["request"], previous)})
         previous = exchange["request"]
-    text = json.dumps(
+    text = exact_json.dumps(
         {"version": FORMAT_VERSION, "models": tape.models, "exchanges": stored}, indent=1, ensure_ascii=False
     )
     try:
@@ -179,12 +181,14 @@ def _save(tape: _Tape, path: Path) -> None:
 
 def _load(path: Path) -> _Tape:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = exact_json.loads(path.read_bytes())
         if stored["version"] > FORMAT_VERSION:
             raise CassetteError(f"The cassette {path} was recorded by a newer Ferrule. Upgrade to replay it.")
         previous = None
         for exchange in stored["exchanges"]:
             previous = exchange["request"] = exchanges.unabridged(exchange["request"], previous)
+            for tool in previous.get("tools", ()):  # A schema of an older draft may have been recorded as it was given.
+                tool["parameters"] = upgraded(tool["parameters"])
             failed = "error" in exchange
             exchange["outcome"] = (
                 exchanges.loaded_error(exchange["error"]) if failed else exchanges.loaded_reply(exchange["reply"])

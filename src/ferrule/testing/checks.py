@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, TypeAdapter, ValidationError
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord
 from ferrule.store.run import Status as RunStatus
@@ -28,7 +28,7 @@ class Check:
     arguments: Mapping[str, Any] | None = None
 
     def __str__(self) -> str:
-        shown = self.value if isinstance(self.value, str) else json.dumps(self.value, ensure_ascii=False)
+        shown = self.value if isinstance(self.value, str) else exact_json.dumps(self.value, ensure_ascii=False)
         return f"{self.kind}: {_signature(shown, self.arguments) if self.arguments else shown}"
 
     @property
@@ -115,7 +115,9 @@ def _matching(check: Check, calls: Sequence[CallRecord]) -> list[CallRecord]:
 
 
 def _signature(name: str, arguments: Mapping[str, Any] | None) -> str:
-    listed = (f"{key}={json.dumps(value, ensure_ascii=False, default=str)}" for key, value in (arguments or {}).items())
+    listed = (
+        f"{key}={exact_json.dumps(value, ensure_ascii=False, default=str)}" for key, value in (arguments or {}).items()
+    )
     return f"{name}({'...' if arguments is None else ', '.join(listed)})"
 
 

@@ -2,11 +2,11 @@
 
 import csv
 import io
-import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.testing.documents import fault_at, read_text
 from ferrule.tools.names import folded, suggestion
@@ -32,7 +32,7 @@ def _json_lines(path: Path, text: str, variables: Collection[str]) -> Iterator[R
         if not line.strip():
             continue
         try:
-            given = dict(json.loads(line).items())
+            given = dict(exact_json.loads(line).items())
         except (ValueError, AttributeError, RecursionError):
             raise fault_at(path, number, "Each line must be one whole JSON object.") from None
         row = {folded(key): value for key, value in given.items()}

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 
 Place = tuple[str | int, ...]
@@ -55,7 +56,7 @@ def read_document(path: Path) -> Document:
         if path.suffix.lower() != ".json":
             document.value = _read_yaml(text, document)
             return document
-        document.value = json.loads(text)
+        document.value = exact_json.loads(text)
         with suppress(yaml.YAMLError):  # Only for its lines, and for repeated keys.
             _read_yaml(text.expandtabs(), document)
         return document
@@ -82,7 +83,7 @@ def _value(node: yaml.Node, place: Place, document: Document) -> Any:
         raise fault_at(document.path, line, "This is nested too deeply, or its aliases repeat too much.")
     if isinstance(node, yaml.ScalarNode):
         spelt: str = _OTHER_SPELLINGS.get(node.value, str(node.value))
-        return json.loads(spelt) if node.style is None and _JSON_SCALAR.fullmatch(spelt) else node.value
+        return exact_json.loads(spelt) if node.style is None and _JSON_SCALAR.fullmatch(spelt) else node.value
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, (*place, at), document) for at, item in enumerate(node.value)]
     fields: dict[str, Any] = {}

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from dataclasses import replace
 from typing import Any
 
-from ferrule import errors
+from ferrule import errors, exact_json
 from ferrule.events import ArgumentDelta, Delta, ReasoningDelta, TextDelta
 from ferrule.messages import Message, Reply
 from ferrule.models.backend import Request
@@ -35,7 +34,7 @@ def stored_request(model: Model, request: Request) -> Json:
         "output": request.output_schema,
         "messages": list(map(_stored_message, request.messages)),
     }
-    plain: Json = json.loads(json.dumps(_given(fields)))
+    plain: Json = exact_json.loads(exact_json.dumps(_given(fields)))
     return plain
 
 
@@ -74,7 +73,8 @@ def stored_stream(deltas: list[Delta]) -> str:
 def loaded_stream(stored: str, reply: Reply) -> list[Delta]:
     wholes = {"reasoning": reply.reasoning, "text": reply.text}
     wholes |= {
-        f"arguments{at}": json.dumps(call.arguments, ensure_ascii=False) for at, call in enumerate(reply.tool_calls)
+        f"arguments{at}": exact_json.dumps(call.arguments, ensure_ascii=False)
+        for at, call in enumerate(reply.tool_calls)
     }
     shown = dict.fromkeys(wholes, 0)
     pieces = [(key, int(length)) for key, _, length in (piece.partition(":") for piece in stored.split())]

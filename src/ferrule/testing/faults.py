@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError, ProviderError, RateLimitError
 from ferrule.messages import Reply
 from ferrule.models.backend import Replying, Request, Wrapper
@@ -56,7 +56,7 @@ def _spoilt(reply: Reply, kind: str, request: Request) -> Reply:
     """Read as a provider's reply is, so that the fault meets the very handling that a real one would."""
     draft = Draft()
     for call in reply.tool_calls:
-        text = json.dumps(call.arguments)
+        text = exact_json.dumps(call.arguments)
         written = {"bad_json": f"{text[:-1]},, }}", "cut_stream": text[: len(text) // 2]}.get(kind, text)
         draft.add_call(call.id, f"{call.name}_v2" if kind == "wrong_name" else call.name, written)
     draft.finish = "interrupted" if kind == "cut_stream" else "tool_calls"

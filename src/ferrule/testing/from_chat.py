@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
-from ferrule.messages import Message, ToolCall
+from ferrule.messages import NOTHING_RAN, Message, ToolCall
 from ferrule.models.history import read_history
 from ferrule.redaction import MASK, Redactor
 from ferrule.tools.tool import Tool, as_tool, definition_of, secret_keys_of
-from ferrule.tools.toolbox import NOTHING_RAN
 
 if TYPE_CHECKING:
     from ferrule.testing.scenario import Scenario
 
-_JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}
+_JSON_TYPES = {bool: "boolean", str: "string", list: "array", dict: "object"}
 
 
 def scenario_fields(chat: Any, functions: Iterable[Callable[..., Any]]) -> dict[str, Any]:
@@ -73,7 +73,9 @@ def _declaration(name: str, tool: Tool[..., Any] | None, calls: list[ToolCall]) 
     if tool:
         return definition_of(tool)
     seen = {key: value for call in calls for key, value in call.arguments.items()}
-    members = {key: {} if value is None else {"type": _JSON_TYPES[type(value)]} for key, value in seen.items()}
+    members = {
+        key: {} if value is None else {"type": _JSON_TYPES.get(type(value), "number")} for key, value in seen.items()
+    }
     return {"name": name, "parameters": {"type": "object", "properties": members}}
 
 
@@ -81,7 +83,7 @@ def _output(result: Message) -> Any:
     if result.is_error:
         return {"$raise": result.content}
     try:
-        return json.loads(result.content)
+        return exact_json.loads(result.content)
     except ValueError:
         return result.content
 
@@ -99,6 +101,12 @@ def _mock(outcomes: list[tuple[ToolCall, Any]]) -> Any:
 def write_scenario(scenario: Scenario, path: Path) -> None:
     import yaml
 
+    class Dumper(yaml.SafeDumper):
+        """It writes a long number with all of its digits."""
+
+    Dumper.add_representer(
+        exact_json.Number, lambda dumper, number: dumper.represent_scalar("tag:yaml.org,2002:float", number.text)
+    )
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise FerruleError(f"A scenario is saved as YAML. End the name {path} in .yaml.")
     fields = {name: value for name, value in scenario if value != type(scenario).model_fields[name].default}
@@ -107,9 +115,11 @@ def write_scenario(scenario: Scenario, path: Path) -> None:
     ]
     fields["options"] = {key: value for key, value in scenario.options.items() if key != "api_key"}
     try:
-        plain = json.loads(json.dumps({name: value for name, value in fields.items() if value not in ([], {})}))
+        plain = exact_json.loads(
+            exact_json.dumps({name: value for name, value in fields.items() if value not in ([], {})})
+        )
         with path.open("x", encoding="utf-8") as file:
-            yaml.safe_dump(plain, file, sort_keys=False, allow_unicode=True, width=120)
+            yaml.dump(plain, file, Dumper, sort_keys=False, allow_unicode=True, width=120)
     except TypeError:
         raise FerruleError(
             "A scenario that holds Python objects, such as an agent or functions, cannot be saved."

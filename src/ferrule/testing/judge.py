@@ -1,8 +1,8 @@
 """A model's verdict on a conversation."""
 
-import json
 from dataclasses import dataclass
 
+from ferrule import exact_json
 from ferrule.agent.agent import Agent
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
@@ -32,7 +32,7 @@ def judge(rubric: str, outcome: Outcome, model: Model) -> str | None:
         )
         for entry in outcome.messages
     ]
-    question = f"Conversation:\n{json.dumps(transcript, ensure_ascii=False)}\n\nRubric:\n{rubric}"
+    question = f"Conversation:\n{exact_json.dumps(transcript, ensure_ascii=False)}\n\nRubric:\n{rubric}"
     run = Agent(model, [], instructions=_INSTRUCTIONS, output=Judgement, max_steps=_MOST_STEPS).run(question)
     outcome.judge_usage += run.usage
     if not isinstance(run.output, Judgement):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.agent.agent import Agent
 from ferrule.errors import FerruleError
 from ferrule.testing.datasets import read_rows
@@ -167,4 +167,4 @@ def _filled(value: Any, cells: dict[str, Any]) -> Any:
 
 
 def _as_text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+    return cell if isinstance(cell, str) else exact_json.dumps(cell, ensure_ascii=False)

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 
@@ -24,8 +25,8 @@ def includes(actual: Any, expected: Any) -> bool:
         return expected.lower() == str(actual).lower()
     if isinstance(expected, str) and isinstance(actual, int | float):
         try:
-            return float(expected) == actual
-        except ValueError:
+            return Decimal(expected) == Decimal(repr(actual))
+        except ArithmeticError:
             return False
     return bool(actual == expected) and isinstance(actual, bool) == isinstance(expected, bool)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from ferrule.messages import CallRecord
-from ferrule.tools.toolbox import NOTHING_RAN
 from ferrule.usage import Usage
 
 Status: TypeAlias = Literal["passed", "failed", "error"]
@@ -49,9 +48,7 @@ class Outcome:
     @property
     def ran(self) -> list[CallRecord]:
         """The calls that reached their tool."""
-        return [
-            call for call in self.calls if call.state == "finished" and not (call.error or "").startswith(NOTHING_RAN)
-        ]
+        return [call for call in self.calls if call.ran]
 
     @property
     def tools_used(self) -> list[str]:

@@ -1,10 +1,10 @@
 """A suite's results as JUnit XML and as one HTML page."""
 
-import json
 import re
 from importlib.resources import files
 from xml.etree import ElementTree
 
+from ferrule import exact_json
 from ferrule.testing.results import Json
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -32,7 +32,7 @@ def html(summary: Json) -> str:
     from jinja2 import Environment
 
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["as_json"] = lambda value: json.dumps(value, ensure_ascii=False)
+    environment.filters["as_json"] = lambda value: exact_json.dumps(value, ensure_ascii=False)
     environment.filters["percent"] = "{:.0%}".format
     template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     return _NOT_XML.sub("\ufffd", template.render(summary))

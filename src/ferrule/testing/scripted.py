@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.messages import Message, ToolCall
 from ferrule.models.backend import Capabilities, Replying, Request, Settings
@@ -73,9 +73,9 @@ def _add(part: Any, draft: Draft) -> None:
     if isinstance(part, str):
         draft.add_text(part)
     elif isinstance(part, ToolCall):
-        draft.add_call(part.id, part.name, json.dumps(part.arguments))
+        draft.add_call(part.id, part.name, exact_json.dumps(part.arguments))
     elif isinstance(part, Mapping) and "name" in part and part.keys() <= {"name", "arguments"}:
         arguments = part.get("arguments", {})
-        draft.add_call(None, part["name"], arguments if isinstance(arguments, str) else json.dumps(arguments))
+        draft.add_call(None, part["name"], arguments if isinstance(arguments, str) else exact_json.dumps(arguments))
     else:
         raise FerruleError(f"A script's entry is text, or a call with a name and arguments, not {part!r:.80}.")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ferrule.agent.agent import Agent
 from ferrule.agent.decisions import Approve, Deny
@@ -22,6 +23,7 @@ from ferrule.testing.scripted import ScriptedModel
 from ferrule.testing.stand_in import stand_in
 from ferrule.testing.transcript import Transcript
 from ferrule.tools.names import suggestion
+from ferrule.tools.tool import Tool
 
 
 def simulate(scenario: Scenario) -> Outcome:
@@ -29,6 +31,10 @@ def simulate(scenario: Scenario) -> Outcome:
     transcript = Transcript(outcome, ())
     try:
         agent = _agent(scenario)
+        helpers = [scenario.interlocutor_model if scenario.interlocutor_prompt else None]
+        helpers += [scenario.judge_model for check in scenario.checks if check.kind == "judge"]
+        helped = [_helper_model(scenario, named) for named in helpers if named]
+        outcome.scripted = outcome.scripted and not any(map(_is_real, [*_models(agent._setup), *helped]))
         transcript = Transcript(outcome, agent.tools)
         _require_checked_tools(scenario, agent)
         _converse(scenario, agent, transcript)
@@ -72,7 +78,7 @@ def _agent(scenario: Scenario) -> Agent:
     agent = with_mocks(agent, scenario.mock_function_outputs)
     mocks = {*scenario.mock_function_outputs, *(tool.name for tool in declared)}
     if not scenario.use_real_llm:
-        specialists = [tool.name for tool in agent.tools if isinstance(tool.runner, Specialist)]
+        specialists = [name for name, setup in _specialists(agent.tools) if any(map(_is_real, _models(setup)))]
         if specialists:
             raise FerruleError(f"With use_real_llm off, mock the specialists too: {', '.join(specialists)}.")
         offered = [tool for tool in agent.tools if tool.name in mocks]
@@ -83,6 +89,24 @@ def _agent(scenario: Scenario) -> Agent:
         models = [with_faults(model, *(() if scenario.faults is True else scenario.faults)) for model in models]
     prompt = {} if scenario.system_prompt is None else {"instructions": scenario.system_prompt}
     return varied(agent, models=models, store=None, **prompt)  # A test must not write to the real journal.
+
+
+def _specialists(tools: Iterable[Tool[..., Any]]) -> Iterator[tuple[str, Setup]]:
+    for tool in tools:
+        if isinstance(tool.runner, Specialist):
+            yield tool.name, tool.runner.setup
+        elif tool.runner:  # A mocked chain runs none of its steps.
+            yield from _specialists(tool.parts)
+
+
+def _models(setup: Setup) -> Iterator[Model]:
+    yield from setup.models
+    for _, specialist in _specialists(setup.offer.tools):
+        yield from _models(specialist)
+
+
+def _is_real(model: Model | None) -> bool:
+    return model is not None and not isinstance(model, ScriptedModel)
 
 
 def _require_checked_tools(scenario: Scenario, agent: Agent) -> None:

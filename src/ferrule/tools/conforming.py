@@ -5,26 +5,34 @@ chance to coerce a value silently.
 """
 
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
+from ferrule.exact_json import Number, as_decimal
 from ferrule.limits import Limits
 from ferrule.tools import names
 from ferrule.tools.reading import UnreadableError, read_value
-from ferrule.tools.schemas import Schema, branches, choices, outline, resolve, types
+from ferrule.tools.schemas import Schema, branches, choices, members_of, outline, resolve, types
 
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
     int: "integer",
     float: "number",
+    Number: "number",
     str: "string",
     list: "array",
     dict: "object",
 }
 _BARE_NUMBER = re.compile(r"[-+]?[\d.]+")
-_ENOUGH_PROBLEMS = 8
+_WORD_GAP = re.compile(r"(?<=[^\W\d_])[-_ ](?=[^\W\d_])")
+_SEVERAL_VALUES = re.compile(r"\A\s*+(?:[\[({]|\Z)|[,;|\n\u3001\uff0c]")
+_WRAPPERS = {"arguments", "args", "parameters", "params", "input", "properties", "kwargs"}
+_ENOUGH_PROBLEMS, _DIGITS_OF_A_FLOAT = 8, 15
 
 
 @dataclass(slots=True)
@@ -50,8 +58,23 @@ class Conformer:
         # Without this, a recursive union would fit the same value a number of times exponential in its depth.
         self._unions: dict[tuple[int, int], tuple[Any, Fit]] = {}
 
-    def fit(self, arguments: dict[str, Any]) -> Fit:
-        return self._fit(arguments, self._root, "")
+    def fit(self, arguments: dict[str, Any], tool_name: str) -> Fit:
+        fit = self._fit(arguments, self._root, "")
+        if fit.problems and (wrapped := self._wrapped(arguments, tool_name)):
+            key, inner = wrapped
+            fit = self._fit(inner, self._root, "")
+            fit.repairs.insert(0, f"took the arguments out of {key!r}")
+        return fit
+
+    def _wrapped(self, arguments: dict[str, Any], tool_name: str) -> tuple[str, dict[str, Any]] | None:
+        """The key and the arguments of `{"arguments": {...}}`, which may also repeat the tool's name."""
+        rest = {key: value for key, value in arguments.items() if (key, value) != ("name", tool_name)}
+        if len(rest) != 1 or arguments.keys() & members_of(resolve(self._root, self._root), self._root).keys():
+            return None
+        ((key, inner),) = rest.items()
+        if isinstance(inner, str):
+            inner = self._fit(inner, {"type": "object"}, key).value
+        return (key, inner) if key in (*_WRAPPERS, tool_name) and isinstance(inner, dict) else None
 
     def _fit(self, value: Any, declared: Any, path: str) -> Fit:
         schema = resolve(declared, self._root)
@@ -67,11 +90,15 @@ class Conformer:
         if isinstance(value, list):
             return self._fit_array(value, schema, path)
         if isinstance(value, float) and "integer" in types(schema) and "number" not in types(schema):
-            return Fit(int(value))
+            return Fit(int(as_decimal(value)))
         return Fit(value)
 
     def _decode(self, value: Any, schema: Schema, path: str) -> Fit:
         if isinstance(value, str):
+            spelt = {option for option in choices(schema) or () if _is_spelling_of(value, option)}
+            if len(spelt) == 1:
+                choice = spelt.pop()
+                return Fit(choice, [f"read {value!r} for {path!r} as {choice!r}"])
             try:
                 decoded = read_value(value, self._limits)
             except UnreadableError:
@@ -84,6 +111,8 @@ class Conformer:
 
     def _mismatch(self, value: Any, schema: Schema, path: str) -> Fit:
         given = _JSON_TYPES[type(value)]
+        if isinstance(value, float) and "integer" in types(schema) and value.is_integer():
+            return Fit(value, problems=[f"{path!r} must be an integer, written out in digits."])
         instead = "" if given in types(schema) or choices(schema) or branches(schema) else f", not {given}"
         return Fit(value, problems=[f"{path or 'the arguments'!r} must be {outline(schema, self._root)}{instead}."])
 
@@ -104,8 +133,6 @@ class Conformer:
 
     def _fit_array(self, items: list[Any], schema: Schema, path: str) -> Fit:
         leading, rest = schema.get("prefixItems", []), schema.get("items")
-        if isinstance(rest, list):  # A tuple, as older drafts write it.
-            leading, rest = rest, None
         fit = Fit([])
         for index, item in enumerate(items):
             member = leading[index] if index < len(leading) else rest
@@ -115,7 +142,7 @@ class Conformer:
         return fit
 
     def _fit_object(self, given: dict[str, Any], schema: Schema, path: str) -> Fit:
-        members, required = self._members(schema), schema.get("required", ())
+        members, required = members_of(schema, self._root), schema.get("required", ())
         others = schema.get("additionalProperties", schema.get("unevaluatedProperties"))
         # JSON Schema allows undeclared keys by default, but the function would drop them or choke on them.
         declares_all = bool(members) or (not path and "properties" in schema)
@@ -133,9 +160,10 @@ class Conformer:
                 fit.problems.append(f"{prefix + name!r} is given twice, also as {key!r}.")
             else:
                 fit.repairs += [f"renamed {prefix + key!r} to {prefix + name!r}"] if name != key else []
-                member = self._fit(value, members[name], prefix + name)
-                if value is None and member.problems and name not in required:
-                    fit.repairs.append(f"read null for the optional {prefix + name!r} as left out")
+                member = self._fit_member(value, members[name], prefix + name)
+                if member.problems and name not in required and _is_blank(value):
+                    blank = "null" if value is None else '""'
+                    fit.repairs.append(f"read {blank} for the optional {prefix + name!r} as left out")
                 else:
                     fit.value[name] = fit.include(member)
             if len(fit.problems) >= _ENOUGH_PROBLEMS:
@@ -147,14 +175,26 @@ class Conformer:
         ]
         return fit
 
-    def _members(self, schema: Schema) -> dict[str, Any]:
-        """Every key that the object may have. Those that only a condition declares are left to the validator."""
-        members: dict[str, Any] = schema.get("properties", {})
-        conditions = [*branches(schema), schema.get("then"), schema.get("else")]
-        conditions += schema.get("dependentSchemas", {}).values()
-        extra = [name for part in conditions if part for name in resolve(part, self._root).get("properties", ())]
-        extra += [name for name in schema.get("required", ()) if name not in members] if members else []
-        return {name: {} for name in extra} | members if extra else members
+    def _fit_member(self, value: Any, declared: Any, path: str) -> Fit:
+        """One value stands for a list of it, though not among a list's items: [1, 2] could be one row or two."""
+        fit = self._fit(value, declared, path)
+        if not fit.problems or value is None:
+            return fit
+        if _is_blank(value):
+            null = self._fit(None, declared, path)
+            return fit if null.problems else Fit(None, [f'read "" for {path!r} as null'])
+        if isinstance(value, list) or (isinstance(value, str) and _SEVERAL_VALUES.search(value)):
+            return fit
+        if isinstance(value, dict) and not self._lists_records(declared):
+            return fit
+        listed = self._fit([value], declared, path)
+        return fit if listed.problems else Fit(listed.value, [f"read {path!r} as a list of one", *listed.repairs])
+
+    def _lists_records(self, declared: Any) -> bool:
+        """Where items may have any keys, an object could as well be a wrapper around the list."""
+        schema = resolve(declared, self._root)
+        items = resolve(schema.get("items"), self._root)
+        return bool(members_of(items, self._root)) or any(map(self._lists_records, branches(schema)))
 
     def _rename(self, key: str, members: dict[str, Any], *, top: bool, closed: bool) -> str | None:
         aliases = self._aliases if top else {}
@@ -165,15 +205,15 @@ class Conformer:
         spelt = names.in_another_case(key.removeprefix("functions."), [*members, *aliases])
         candidates = {aliases.get(name, name) for name in spelt}
         if not candidates and self._near_names:
-            candidates = set(names.near(key, members))
+            candidates = set(names.same_sense(key, members))
         return candidates.pop() if len(candidates) == 1 else None
 
 
 def _accepts(schema: Schema, value: Any) -> bool:
     kind, allowed = _JSON_TYPES[type(value)], types(schema)
     if allowed and kind not in allowed:
-        widens = kind == "integer" and "number" in allowed
-        narrows = kind == "number" and "integer" in allowed and value.is_integer()
+        widens = kind == "integer" and "number" in allowed and abs(value) <= sys.float_info.max
+        narrows = kind == "number" and "integer" in allowed and _is_whole(value)
         if not (widens or narrows):
             return False
     if kind == "string" and schema.get("format") in ("date", "date-time") and _BARE_NUMBER.fullmatch(value):
@@ -182,4 +222,39 @@ def _accepts(schema: Schema, value: Any) -> bool:
     # In Python, True equals 1.
     return options is None or any(
         value == option and (kind == "boolean") == (type(option) is bool) for option in options
+    )
+
+
+def _is_whole(number: float) -> bool:
+    exact = as_decimal(number)
+    # A long one that is spelt just as a float prints has been through a float already, in a server or a client.
+    rounded = (
+        type(number) is float and abs(number) > 2**53 and len(exact.normalize().as_tuple().digits) > _DIGITS_OF_A_FLOAT
+    )
+    return exact == exact.to_integral_value() and not rounded
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def without_blanks(arguments: dict[str, Any], places: Iterable[Sequence[Any]]) -> Fit:
+    """The arguments without each empty string that a validator refused, such as one given for an optional date."""
+    fit = Fit(deepcopy(arguments))
+    for place in places:
+        holder = fit.value
+        for step in place:  # Some of Pydantic's steps name a union's branch, and lead nowhere in the data.
+            if isinstance(holder, dict) and isinstance(holder.get(step), str) and _is_blank(holder[step]):
+                del holder[step]
+                fit.repairs.append(f'read "" for the optional {step!r} as left out')
+                break
+            with suppress(LookupError, TypeError):
+                holder = holder[step]
+    return fit
+
+
+def _is_spelling_of(given: str, option: Any) -> bool:
+    """Letter case, and the gap between two words, do not tell choices apart unless the choices themselves do."""
+    return (
+        isinstance(option, str) and len({_WORD_GAP.sub(" ", text.strip()).casefold() for text in (given, option)}) == 1
     )

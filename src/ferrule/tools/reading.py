@@ -5,7 +5,11 @@ import math
 import re
 from typing import Any
 
+from ferrule.exact_json import read_number
 from ferrule.limits import Limits
+from ferrule.messages import ToolCall
+from ferrule.tools.backslashes import misread_backslash
+from ferrule.tools.literals import literal_value, parse_json5, parse_python
 
 _FENCED = re.compile(r"```[a-zA-Z0-9]*+(.*)```", re.S)
 _STRING_OR_COMMENT = re.compile(
@@ -13,12 +17,30 @@ _STRING_OR_COMMENT = re.compile(
 )
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _ESCAPES_THAT_AGREE = set("\\'\"bfnrtux")  # Between JSON5 and Python.
+_CONTROL_CODE = re.compile(r"\\u000[7-9a-dA-D]")
 _TWICE = "a key was given twice. Give each argument once."
 _NOT_JSON = "the arguments are not valid JSON ({}). Send one whole JSON object."
 
 
 class UnreadableError(ValueError):
     """The text has no reading, or more than one. The message is for the model."""
+
+
+def read_call(id: str, name: str, written: Any, limits: Limits, repairs: tuple[str, ...] = ()) -> ToolCall:
+    """A call as a model wrote it. If its arguments have no single reading, it has a `problem`."""
+    try:
+        arguments, more = read_arguments(written, limits)
+    except UnreadableError as error:
+        return ToolCall(id, name, {}, repairs, str(error))
+    return ToolCall(id, name, arguments, repairs + more, backslash_problem(arguments, written, limits))
+
+
+def backslash_problem(arguments: dict[str, Any], written: Any, limits: Limits) -> str | None:
+    """A control character that is written as a code, such as \\u0009, is meant."""
+    problem = misread_backslash(arguments)
+    if problem and isinstance(written, str):
+        return misread_backslash(read_arguments(_CONTROL_CODE.sub(r"\\u0020", written), limits)[0])
+    return problem
 
 
 def read_arguments(written: Any, limits: Limits) -> tuple[dict[str, Any], tuple[str, ...]]:
@@ -119,23 +141,13 @@ def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _json5(text: str) -> Any:
-    import pyjson5
-
-    return pyjson5.decode(text, 256)
-
-
 def _python_literal(text: str) -> Any:
-    import ast
-    import warnings
-
-    with warnings.catch_warnings(action="ignore"):  # Of unknown escapes, which are refused afterwards.
-        return ast.literal_eval(text)
+    return literal_value(parse_python(text))
 
 
-_JSON = json.JSONDecoder(object_pairs_hook=_object_without_repeats)
+_JSON = json.JSONDecoder(object_pairs_hook=_object_without_repeats, parse_float=read_number)
 _LOOSE_GRAMMARS = (
-    ("read raw line breaks inside a string", json.JSONDecoder(strict=False).decode),
-    ("read the arguments as JSON5 (single quotes, bare keys or trailing commas)", _json5),
+    ("read raw line breaks inside a string", json.JSONDecoder(strict=False, parse_float=read_number).decode),
+    ("read the arguments as JSON5 (single quotes, bare keys or trailing commas)", parse_json5),
     ("read the arguments as a Python literal", _python_literal),
 )

@@ -6,21 +6,30 @@ import dataclasses
 import json
 import sys
 import typing
-from collections.abc import Callable, Mapping, Set
-from copy import deepcopy
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache, lru_cache
 from types import UnionType
 from typing import TYPE_CHECKING, Any
 
 from ferrule.errors import FerruleError
+from ferrule.exact_json import Number, as_decimal, holds_number, map_numbers
+from ferrule.tools.drafts import checks_formats, upgraded
 from ferrule.tools.schemas import Schema, resolve, rewrite
 
 if TYPE_CHECKING:
-    from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
+    from pydantic.json_schema import JsonSchemaMode
 
 
 class InvalidError(ValueError):
     """Values break their constraints. Each of `args` is a problem, worded for the model."""
+
+    places: Sequence[Sequence[Any]] = ()  # The keys and indexes that lead to each value.
+
+
+def _invalid(faults: Sequence[tuple[Sequence[Any], str]]) -> InvalidError:
+    error = InvalidError(*(_problem(place, message) for place, message in faults))
+    error.places = [place for place, _ in faults]
+    return error
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -36,15 +45,20 @@ def shape_of_type(annotation: Any, namespace: Mapping[str, Any], mode: JsonSchem
         _adopt_standard_typed_dicts(annotation, namespace, set())
     adapter: TypeAdapter[Any] = TypeAdapter(annotation)
     adapter.rebuild(_types_namespace=namespace)
-    schema = rewrite(adapter.json_schema(mode=mode, schema_generator=_generator()), _without_title)
+    generator = _generator()()
+    schema = rewrite(generator.generate(adapter.core_schema, mode), _without_title)
 
     def load(value: Any) -> Any:
         try:
-            # From JSON, since strict models accept a date or an enum written as a string only there.
-            return adapter.validate_json(json.dumps(value))
+            if not holds_number(value):
+                # From JSON, since strict models accept a date or an enum written as a string only there.
+                return adapter.validate_json(json.dumps(value))
+            # Pydantic's JSON reader would round. The types were checked already, so strictness can be waived.
+            exact = map_numbers(value, _decimal_if_long if generator.saw_decimal else _float_if_short)
+            return map_numbers(adapter.validate_python(exact, strict=False), _float_if_short)
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False)
-            raise InvalidError(*(_problem(item["loc"], item["msg"]) for item in found)) from None
+            raise _invalid([(item["loc"], item["msg"]) for item in found]) from None
 
     return Shape(resolve(schema, schema), load)
 
@@ -82,12 +96,16 @@ def _plain_member(hint: Any, spelling: str) -> str:
 def shape_of_schema(schema: Schema) -> Shape:
     import jsonschema_rs
 
-    validator = jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch, mask="the value")
+    formats, schema = checks_formats(schema) or None, upgraded(schema)
+    validator = jsonschema_rs.validator_for(
+        schema, retriever=_refuse_to_fetch, mask="the value", validate_formats=formats
+    )
 
     def load(value: Any) -> Any:
-        if problems := [_problem(error.instance_path, error.message) for error in validator.iter_errors(value)]:
-            raise InvalidError(*problems)
-        return deepcopy(value)
+        errors = validator.iter_errors(map_numbers(value, as_decimal))
+        if faults := [(error.instance_path, error.message) for error in errors]:
+            raise _invalid(faults)
+        return map_numbers(value, _float_if_short)
 
     return Shape(schema, load)
 
@@ -101,6 +119,16 @@ def reserving(shape: Shape, hidden: Set[str | None]) -> Shape:
         return shape.load(arguments)
 
     return Shape(shape.schema, load)
+
+
+def _float_if_short(number: Number) -> float:
+    """A function gets a plain float wherever one holds the value."""
+    return plain if number == (plain := float(number)) else number
+
+
+def _decimal_if_long(number: Number) -> Any:
+    """Or `int | Decimal` would take 12345678901234567.89 for the whole number that it rounds to."""
+    return number if number == float(number) else as_decimal(number)
 
 
 def _refuse_to_fetch(uri: str) -> Any:
@@ -118,11 +146,16 @@ def _without_title(schema: Schema) -> Schema:
 
 
 @cache
-def _generator() -> type[GenerateJsonSchema]:
+def _generator() -> Any:
     from pydantic.json_schema import GenerateJsonSchema
 
     class Quiet(GenerateJsonSchema):
         ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+        saw_decimal = False
+
+        def decimal_schema(self, schema: Any) -> Any:
+            self.saw_decimal = True
+            return super().decimal_schema(schema)
 
         def sort(self, value: Any, parent_key: str | None = None) -> Any:
             return value

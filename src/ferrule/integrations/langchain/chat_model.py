@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from functools import cached_property
@@ -17,6 +16,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field
 
+from ferrule import exact_json
 from ferrule.events import TextDelta
 from ferrule.integrations.langchain.messages import beside_the_text, from_message
 from ferrule.messages import Reply
@@ -115,7 +115,7 @@ class ChatFerrule(BaseChatModel):
                     yield ChatGenerationChunk(message=AIMessageChunk(content=event.text))
                 elif isinstance(event, Reply):
                     calls = [
-                        tool_call_chunk(index=at, id=call.id, name=call.name, args=json.dumps(call.arguments))
+                        tool_call_chunk(index=at, id=call.id, name=call.name, args=exact_json.dumps(call.arguments))
                         for at, call in enumerate(event.tool_calls)
                     ]
                     chunk = AIMessageChunk(

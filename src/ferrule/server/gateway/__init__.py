@@ -5,11 +5,12 @@ import time
 from fastapi import APIRouter, Request, Response
 
 from ferrule.models.tokens import estimate_tokens
+from ferrule.server.bodies import ExactRoute
 from ferrule.server.gateway import chat, messages
 from ferrule.server.gateway.answering import answer
 from ferrule.server.replies import Json
 
-router = APIRouter(prefix="/v1", tags=["gateway"])
+router = APIRouter(prefix="/v1", tags=["gateway"], route_class=ExactRoute)
 
 _STARTED = int(time.time())
 

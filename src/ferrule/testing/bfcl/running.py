@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from ferrule import exact_json
 from ferrule.errors import BadRequestError, FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import ToolCall
@@ -78,7 +79,7 @@ class Results:
     def add(self, outcome: Outcome) -> None:
         self.by_key[outcome.key] = outcome
         with self._path.open("a", encoding="ascii") as file:
-            file.write(outcome.model_dump_json(ensure_ascii=True) + "\n")
+            file.write(exact_json.dumps(outcome.model_dump(), separators=(",", ":")) + "\n")
 
     def _load(self, line: bytes, number: int) -> None:
         try:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from ferrule.exact_json import map_numbers
 from ferrule.messages import ToolCall
 from ferrule.testing.bfcl.cases import Answer, Case
 from ferrule.tools.schemas import Schema
@@ -29,7 +31,7 @@ def fault(case: Case, calls: Sequence[ToolCall]) -> str | None:
         return "unreadable call"
     if len(calls) != len(case.answers):
         return "wrong number of calls"
-    unmatched = list(calls)
+    unmatched = [replace(call, arguments=map_numbers(call.arguments, float)) for call in calls]
     for answer in case.answers:
         faults = [_call_fault(case, call, answer) for call in unmatched]
         if None not in faults:
