@@ -27,7 +27,7 @@ def sample(schema):
     return "2026-12-25" if schema.get("format") == "date" else _SAMPLES.get(schema.get("type"), "Oslo")
 
 
-def stand_in(request):
+def offline_model(request):
     functions = [tool["function"] for tool in request.body.get("tools", ())]
     if functions and request.body["messages"][-1]["role"] == "user" and not request.results:
         return Calls(functions[0]["name"], sample(functions[0]["parameters"]))
@@ -47,7 +47,7 @@ def test_the_examples_run(page, server, monkeypatch, tmp_path):
 
     monkeypatch.setattr(ferrule.Model, "__init__", served_here)
     monkeypatch.chdir(tmp_path)
-    server.play(*[stand_in] * 200)
+    server.play(*[offline_model] * 200)
     names = {"__name__": "__main__"}
     for language, source in re.findall(r"^```(python|py)\n(.*?)^```", page.read_text(), re.M | re.S):
         code = compile(source, page.name, "exec", dont_inherit=True)

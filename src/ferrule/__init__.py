@@ -10,8 +10,8 @@ from ferrule.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ferrule.agent.agent import Agent
+    from ferrule.agent.approvals import Approve, Deny
     from ferrule.agent.chat import Chat
-    from ferrule.agent.decisions import Approve, Deny
     from ferrule.agent.definitions import load_agents
     from ferrule.agent.hooks import Hooks
     from ferrule.errors import (
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from ferrule.messages import CallRecord, Image, Message, Reply, ToolCall
     from ferrule.models.dialects import parse_calls
     from ferrule.models.model import Model
-    from ferrule.store.run import Run
+    from ferrule.run import Run
     from ferrule.store.store import Store
     from ferrule.tools.composition import chain, fixed, prefixed
     from ferrule.tools.context import Context
@@ -111,7 +111,7 @@ __all__ = [
 _HOMES = {
     "agent.agent": "Agent",
     "agent.chat": "Chat",
-    "agent.decisions": "Approve Deny",
+    "agent.approvals": "Approve Deny",
     "agent.hooks": "Hooks",
     "errors": "AuthenticationError BadRequestError ContextTooLongError FerruleError NetworkError OverloadedError "
     "ChatBusyError NoSuchChatError ProviderError QuotaError RateLimitError StoreError ToolError",
@@ -120,7 +120,7 @@ _HOMES = {
     "messages": "CallRecord Image Message Reply ToolCall",
     "models.dialects": "parse_calls",
     "models.model": "Model",
-    "store.run": "Run",
+    "run": "Run",
     "agent.definitions": "load_agents",
     "store.store": "Store",
     "tools.composition": "chain fixed prefixed",

@@ -1,7 +1,8 @@
-"""Imports a package's public names when they are first used."""
+"""Puts off slow imports until they are first needed."""
 
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -17,3 +18,10 @@ def lazy_names(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find
+
+
+@cache
+def adapter_for(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)

@@ -6,23 +6,23 @@ import os
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
+from ferrule.agent.approvals import Decisions, bound_to
 from ferrule.agent.chat import Chat
-from ferrule.agent.decisions import Decisions, bound_to
-from ferrule.agent.hooks import Watchers
+from ferrule.agent.config import AgentConfig, Instructions
+from ferrule.agent.hooks import HookSet
 from ferrule.agent.output import Output
 from ferrule.agent.rules import Rules
-from ferrule.agent.setup import Instructions, Setup
-from ferrule.agent.specialists import Specialist, task_function
 from ferrule.agent.streams import AsyncEvents
+from ferrule.agent.subagents import Specialist, task_function
 from ferrule.errors import FerruleError
 from ferrule.events import Event
 from ferrule.limits import Budget, Limits
 from ferrule.messages import Prompt
 from ferrule.models.history import History, read_history
 from ferrule.models.model import Model
-from ferrule.store.run import Run
-from ferrule.tools.offer import Offer, Tools
+from ferrule.run import Run
 from ferrule.tools.policy import Policy
+from ferrule.tools.provider import ToolProvider, Tools
 from ferrule.tools.tool import Options, Tool, tool
 
 if TYPE_CHECKING:
@@ -64,12 +64,12 @@ class Agent:
         if not isinstance(budget, Budget | None) or not isinstance(limits, Limits | None):
             raise FerruleError("budget= takes a Budget or US dollars, and limits= takes a Limits.")
         bound = models[0].binding
-        offer = Offer(bound.tools if tools is None else tools, policy)
+        tool_provider = ToolProvider(bound.tools if tools is None else tools, policy)
         tool_choice = tool_choice or (bound.tool_choice if tools is None else "auto")
-        if not offer.varies:
-            offer.fixed.require_choice(tool_choice)
+        if not tool_provider.varies:
+            tool_provider.fixed.require_choice(tool_choice)
         rules = Rules(
-            offer.fixed,
+            tool_provider.fixed,
             None if output in (None, str) else Output(output),
             tool_choice,
             bound.parallel_tool_calls if parallel_tool_calls is None else parallel_tool_calls,
@@ -77,46 +77,48 @@ class Agent:
             budget or Budget(),
             limits or Limits(),
         )
-        watchers = Watchers(hooks)
-        self._setup = Setup(name, models, instructions or "", watchers, rules, offer, _opened(store), context_factory)
+        hooks = HookSet(hooks)
+        self._config = AgentConfig(
+            name, models, instructions or "", hooks, rules, tool_provider, _opened(store), context_factory
+        )
 
     def __repr__(self) -> str:
         return f"Agent({self.model.spec!r}, tools=[{', '.join(each.name for each in self.tools)}])"
 
     @property
     def model(self) -> Model:
-        return self._setup.models[0]
+        return self._config.models[0]
 
     @property
     def tools(self) -> tuple[Tool[..., Any], ...]:
-        return self._setup.offer.tools
+        return self._config.tool_provider.tools
 
     @property
     def name(self) -> str:
-        return self._setup.name
+        return self._config.name
 
     @property
     def store(self) -> Store | None:
-        return self._setup.store
+        return self._config.store
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[Options]
     ) -> Tool[..., Any]:
         """This agent as a specialist. Its own limits and its lead's budget hold, so it has no time-out."""
-        name, instructions = name or self.name, self._setup.instructions
+        name, instructions = name or self.name, self._config.instructions
         if description is None:
             description = f"Hands a task to {name}. {instructions[:300] if isinstance(instructions, str) else ''}"
         options.setdefault("timeout", None)
         # So that whoever shows the lead's calls also masks those that are made beneath them.
-        inner_secrets = tuple(self._setup.offer.fixed.secret_keys)
+        inner_secrets = tuple(self._config.tool_provider.fixed.secret_keys)
         made = tool(task_function(), name=name, description=description.strip(), **options)
-        return made.derive(runner=Specialist(self._setup), secrets=(*made.secrets, *inner_secrets))
+        return made.derive(runner=Specialist(self._config), secrets=(*made.secrets, *inner_secrets))
 
     def chat(
         self, id: str | None = None, *, context: Any = None, history: History | None = None, owner: str | None = None
     ) -> Chat:
         """With a store, the chat of that id, which is new if there is none. With `owner`, it must be theirs."""
-        return Chat(self._setup, Run("", "done", messages=read_history(history or ())), context, id, owner)
+        return Chat(self._config, Run("", "done", messages=read_history(history or ())), context, id, owner)
 
     def run(
         self, prompt: Prompt, *, history: History | None = None, context: Any = None, tool_choice: str | None = None
@@ -148,10 +150,10 @@ class Agent:
         return await self._paused(run, context).aresume(bound_to(run, decisions))
 
     def _paused(self, run: Run, context: Any) -> Chat:
-        if context is None and not self._setup.context_factory:
+        if context is None and not self._config.context_factory:
             context = run.context
         if self.store is None:
-            return Chat(self._setup, run, context, run.chat_id or None)
+            return Chat(self._config, run, context, run.chat_id or None)
         # The journal decides, so that a run which is resumed twice runs its calls once.
         return self.chat(run.chat_id or None, context=context)
 

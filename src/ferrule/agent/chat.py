@@ -11,19 +11,19 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from ferrule.agent.decisions import Decisions, dropped, resumed
-from ferrule.agent.driver import Driver
+from ferrule.agent.approvals import Decisions, dropped, resumed
+from ferrule.agent.config import AgentConfig
 from ferrule.agent.recording import Recorder, if_plain
-from ferrule.agent.setup import Setup
+from ferrule.agent.runner import Runner
+from ferrule.agent.state import RunState
 from ferrule.agent.streams import AsyncEvents
-from ferrule.agent.turn import Turn
 from ferrule.errors import ChatBusyError, FerruleError
 from ferrule.events import Event
 from ferrule.messages import CallRecord, Message, Prompt, user_message
-from ferrule.models.backend import Memo
+from ferrule.models.backend import PrefixCache
 from ferrule.redaction import Redactor, members_of
+from ferrule.run import INTERRUPTED, Run, new_id
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
-from ferrule.store.run import INTERRUPTED, Run, new_id
 
 if TYPE_CHECKING:
     from ferrule.store.journal import Writer
@@ -34,19 +34,21 @@ _LONGEST_TITLE = 80
 class Chat:
     """Made by `Agent.chat`. It takes one question at a time; `steer` and `cancel` may be called from any thread."""
 
-    def __init__(self, setup: Setup, start: Run, context: Any, id: str | None = None, owner: str | None = None) -> None:
+    def __init__(
+        self, config: AgentConfig, start: Run, context: Any, id: str | None = None, owner: str | None = None
+    ) -> None:
         self.id = new_id() if id is None else id
         self.owner = owner
-        self._setup = setup
+        self._config = config
         self._run = start
         self._context = context
         self._inbox: deque[Message] = deque()
-        self._memo = Memo()
-        self._redactor = Redactor(setup.offer.patterns)
+        self._prefix_cache = PrefixCache()
+        self._redactor = Redactor(config.tool_provider.patterns)
         self._searched = 0  # So many messages, for secrets.
         self._lock = threading.RLock()
-        self._driver: Driver | None = None
-        self._journal = setup.store.journal(self.id, owner) if setup.store else None
+        self._runner: Runner | None = None
+        self._journal = config.store.journal(self.id, owner) if config.store else None
         self._writer: Writer | None = None
         self._length: int | None = 0  # Of the journal, as this object knows it.
 
@@ -77,8 +79,8 @@ class Chat:
 
     def astream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> AsyncEvents:
         events = self._begin(_opening(prompt), ASYNCIO, tool_choice, stream=True)
-        assert self._driver is not None
-        return AsyncEvents(events, self._driver.abandon)
+        assert self._runner is not None
+        return AsyncEvents(events, self._runner.abandon)
 
     def resume(self, decisions: Decisions | None = None) -> Run:
         """Go on from a pause or, with no decisions, from where a dead process left off."""
@@ -93,12 +95,12 @@ class Chat:
 
     def cancel(self) -> None:
         """End the current run, which returns with the status `cancelled`."""
-        if self._driver:
-            self._driver.cancel()
+        if self._runner:
+            self._runner.cancel()
 
     async def _resume(self, decisions: Decisions | None, runtime: Runtime) -> Run:
         # Whoever recovers a chat cannot know whether its process died just before the end or just after.
-        if decisions is None and not (self._driver and self._driver.is_working):
+        if decisions is None and not (self._runner and self._runner.is_working):
             latest = await runtime.offload(lambda: self.run)
             if latest and latest.status != "paused":
                 return latest
@@ -114,31 +116,31 @@ class Chat:
         run_id: str | None = None,
     ) -> AsyncGenerator[Event | Run]:
         with self._lock:
-            if self._driver and self._driver.is_working:
+            if self._runner and self._runner.is_working:
                 raise ChatBusyError(
                     "This chat is still answering. Wait for it, or add to that run with chat.steer(...)."
                 )
-            if self._driver:  # Perhaps a stream that its reader has left.
-                self._driver.abandon()
+            if self._runner:  # Perhaps a stream that its reader has left.
+                self._runner.abandon()
             self._remember()
             opener = partial(self._open, opening, tool_choice, run_id or new_id())
-            self._driver = Driver(self._setup, opener, runtime, stream, self._context, self._memo)
-            return self._driver.events()
+            self._runner = Runner(self._config, opener, runtime, stream, self._context, self._prefix_cache)
+            return self._runner.events()
 
     def _remember(self) -> None:
         """Take over what the run that is over has left."""
-        driver, writer = self._driver, self._writer
-        if driver and driver.is_open:
-            self._run = driver.snapshot()
+        runner, writer = self._runner, self._writer
+        if runner and runner.is_open:
+            self._run = runner.snapshot()
             if writer:
                 self._length = None if writer.failure or writer.unwritten else writer.length
-        self._driver = self._writer = None
+        self._runner = self._writer = None
 
     def _current(self) -> Run:
         with self._lock:
-            if self._driver and self._driver.is_open and not self._driver.is_closed:
-                return self._driver.snapshot()
-            if self._driver and self._driver.is_closed:
+            if self._runner and self._runner.is_open and not self._runner.is_closed:
+                return self._runner.snapshot()
+            if self._runner and self._runner.is_closed:
                 self._remember()
             return self._refresh()
 
@@ -162,25 +164,25 @@ class Chat:
             self._refresh()
             writer.length = self._length or 0
 
-    async def _open(self, opening: Message | Decisions, tool_choice: str | None, run_id: str, driver: Driver) -> None:
+    async def _open(self, opening: Message | Decisions, tool_choice: str | None, run_id: str, runner: Runner) -> None:
         if self._journal:
             from ferrule.store.journal import Writer
 
-            driver.writer = self._writer = Writer(self._journal)
-            await driver.runtime.offload(partial(self._hold, self._writer))
+            runner.writer = self._writer = Writer(self._journal)
+            await runner.runtime.offload(partial(self._hold, self._writer))
         latest, writer = self._run, self._writer
         if latest.id == run_id:
             raise ChatBusyError("Another worker has begun this run.")
-        await self._find_context(driver)
-        rules = await driver.rules(tool_choice)
+        await self._find_context(runner)
+        rules = await runner.rules(tool_choice)
         calls = (call for message in latest.messages[self._searched :] for call in message.tool_calls)
         self._redactor.learn(
-            [members_of(driver.context), *(call.arguments for call in calls)], rules.toolbox.secret_keys
+            [members_of(runner.context), *(call.arguments for call in calls)], rules.toolbox.secret_keys
         )
         self._searched = len(latest.messages)
         if not isinstance(opening, Message):
-            turn = resumed(latest, opening, rules, self._redactor)
-            driver.recorder = Recorder(writer, "", latest) if writer else None
+            state = resumed(latest, opening, rules, self._redactor)
+            runner.recorder = Recorder(writer, "", latest) if writer else None
         else:
             if latest.status == "paused":
                 given_up = dropped(latest, rules, self._redactor)
@@ -189,23 +191,25 @@ class Chat:
                 latest = given_up.snapshot()
             steered = [self._inbox.popleft() for _ in range(len(self._inbox))]
             compaction = replace(latest.compaction, result_chars=None)
-            turn = Turn(rules, [*latest.messages, *steered, opening], run_id, self._redactor, compaction=compaction)
+            state = RunState(
+                rules, [*latest.messages, *steered, opening], run_id, self._redactor, compaction=compaction
+            )
             if writer:
-                self._record_new_run(writer, latest, opening, driver)
-        turn.inbox, turn.chat_id = self._inbox, self.id
-        await driver.adopt(turn)
+                self._record_new_run(writer, latest, opening, runner)
+        state.inbox, state.chat_id = self._inbox, self.id
+        await runner.adopt(state)
 
-    def _record_new_run(self, writer: Writer, latest: Run, prompt: Message, driver: Driver) -> None:
-        setup = self._setup
-        begun = {"agent": setup.name, "model": setup.models[0].spec, "context": None}
-        begun["context"] = None if setup.context_factory and self._context is None else if_plain(driver.context)
-        driver.recorder = Recorder(writer, "", latest if writer.length else Run("", "done"), begun=begun)
+    def _record_new_run(self, writer: Writer, latest: Run, prompt: Message, runner: Runner) -> None:
+        config = self._config
+        begun = {"agent": config.name, "model": config.models[0].spec, "context": None}
+        begun["context"] = None if config.context_factory and self._context is None else if_plain(runner.context)
+        runner.recorder = Recorder(writer, "", latest if writer.length else Run("", "done"), begun=begun)
         writer.title = " ".join(self._redactor.summary(prompt.content, _LONGEST_TITLE).split())
 
-    async def _find_context(self, driver: Driver) -> None:
-        factory, runtime = self._setup.context_factory, driver.runtime
+    async def _find_context(self, runner: Runner) -> None:
+        factory, runtime = self._config.context_factory, runner.runtime
         if self._context is not None or factory is None:
-            driver.context = self._run.context if self._context is None else self._context
+            runner.context = self._run.context if self._context is None else self._context
             return
         if inspect.isgeneratorfunction(factory):
             factory = contextmanager(factory)
@@ -215,14 +219,14 @@ class Chat:
             made = factory(self)
             made = await runtime.resolve(made) if inspect.isawaitable(made) else made
             if isinstance(made, AbstractContextManager):
-                made = driver.exits.enter_context(made)
+                made = runner.exits.enter_context(made)
             elif isinstance(manager := made, AbstractAsyncContextManager):
                 made = await runtime.resolve(manager.__aenter__())
-                driver.exits.push_async_exit(lambda *failure: runtime.resolve(manager.__aexit__(*failure)))
+                runner.exits.push_async_exit(lambda *failure: runtime.resolve(manager.__aexit__(*failure)))
         except Exception as error:
             said = f"The context_factory raised {type(error).__name__}. It gets one argument: the chat."
             raise FerruleError(said) from error
-        driver.context = made
+        runner.context = made
 
     def _see_through(self, run_id: str, prompt: Message) -> Run:
         """For a worker, which may be told to do the same run again: begin it or go on with it, but only once."""

@@ -5,30 +5,30 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
-from ferrule.agent.hooks import Watchers
+from ferrule.agent.hooks import HookSet
 from ferrule.events import ToolProgress
 from ferrule.limits import Limits
 from ferrule.messages import CallRecord, ToolCall
 from ferrule.redaction import Redactor, members_of
+from ferrule.run import new_id
 from ferrule.runtime import Runtime
-from ferrule.store.run import new_id
-from ferrule.tools.audit import audited
-from ferrule.tools.execution import Report, Scope, execute
-from ferrule.tools.offer import Offer
+from ferrule.tools.execution.audit import audited
+from ferrule.tools.execution.execute import ExecutionContext, Report, execute
+from ferrule.tools.provider import ToolProvider
 from ferrule.tools.toolbox import Call
 
 
 async def call_directly(
-    offer: Offer,
+    tool_provider: ToolProvider,
     asked: ToolCall,
     context: Any,
-    watchers: Watchers,
+    hooks: HookSet,
     runtime: Runtime,
     on_progress: Callable[[ToolProgress], object] = id,
 ) -> Call:
     """There is nobody to ask, so a call that needs a decision is refused."""
-    toolbox, limits = await offer.toolbox(context, runtime), Limits()
-    redactor = Redactor(offer.patterns)
+    toolbox, limits = await tool_provider.toolbox(context, runtime), Limits()
+    redactor = Redactor(tool_provider.patterns)
     redactor.learn(members_of(context))
     nested: list[CallRecord] = []
 
@@ -39,12 +39,14 @@ async def call_directly(
             nested.append(news)
 
     call = toolbox.check(asked, limits)
-    await watchers.tell("on_tool_call", replace(call.record, state="started", error=None), runtime)
+    await hooks.tell("on_tool_call", replace(call.record, state="started", error=None), runtime)
     stop: Future[None] = Future()
     try:
         if call.record.state == "ready":
-            scope = Scope(runtime, toolbox, limits, context, report, stop, redactor, new_id(), offer.policies)
-            call = await execute(call, scope)
+            execution = ExecutionContext(
+                runtime, toolbox, limits, context, report, stop, redactor, new_id(), tool_provider.policies
+            )
+            call = await execute(call, execution)
     finally:
         stop.cancel()
     if call.record.state == "paused":
@@ -53,5 +55,5 @@ async def call_directly(
         call = call.refused(f"{call.record.name} needs a person's decision, which cannot be given here.")
     call = audited(call, redactor)
     for record in (*nested, call.record):
-        await watchers.tell("on_tool_result" if record.state == "finished" else "on_tool_call", record, runtime)
+        await hooks.tell("on_tool_result" if record.state == "finished" else "on_tool_call", record, runtime)
     return call

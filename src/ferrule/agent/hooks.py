@@ -7,11 +7,11 @@ from copy import copy
 from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, Self
 
+from ferrule.copies import detached
 from ferrule.errors import FerruleError
 from ferrule.events import CallFinished, CallStarted, Event, StepFinished
 from ferrule.messages import CallRecord, Message, Reply, Role
 from ferrule.runtime import Runtime
-from ferrule.tools.copies import detached
 from ferrule.tools.names import suggestion
 
 
@@ -37,7 +37,7 @@ class Trace(Protocol):
     def end(self) -> None: ...
 
 
-class Watchers:
+class HookSet:
     def __init__(self, hooks: object) -> None:
         self._functions: dict[str, list[Callable[[Any], Any]]] = {}
         self.tracers: list[Callable[[Any], Trace]] = []

@@ -4,10 +4,10 @@ from typing import Any
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.tools.reading import UnreadableError, backslash_problem, read_arguments
-from ferrule.tools.schemas import outline
-from ferrule.tools.shapes import InvalidError, shape_of_type, typed_dict
-from ferrule.tools.signatures import Signature
+from ferrule.tools.arguments.parsing import UnreadableError, backslash_problem, read_arguments
+from ferrule.tools.schema.json_schema import outline
+from ferrule.tools.schema.shapes import InvalidError, shape_of_type, typed_dict
+from ferrule.tools.schema.signatures import Signature
 from ferrule.tools.tool import Tool
 
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
-from ferrule.agent.turn import Turn
+from ferrule.agent.state import RunState
+from ferrule.plain_data.convert import as_data
+from ferrule.run import Run
 from ferrule.store.entries import Entry, Kind, encode
-from ferrule.store.run import Run
-from ferrule.tools.results import as_data
 from ferrule.tools.toolbox import Call
 from ferrule.usage import Usage
 
@@ -35,35 +35,35 @@ class Recorder:
         self._usage, self._outcomes = going_on.usage, set(going_on.progress.outcomes)
         self._ending: object = ...
 
-    def collect(self, turn: Turn, starting: Collection[int] = ()) -> bool:
+    def collect(self, state: RunState, starting: Collection[int] = ()) -> bool:
         """`starting` are the calls that will run once this is written. False if nothing has changed."""
-        changes = list(self._changes(turn, starting))
-        if changes or turn.ending != self._ending or turn.usage is not self._usage:
-            changes += self._standing(turn)
+        changes = list(self._changes(state, starting))
+        if changes or state.ending != self._ending or state.usage is not self._usage:
+            changes += self._standing(state)
         now = time.time()
-        self.writer.unwritten.extend([Entry(turn.id, self.lane, kind, now, encode(data)) for kind, data in changes])
+        self.writer.unwritten.extend([Entry(state.id, self.lane, kind, now, encode(data)) for kind, data in changes])
         return bool(changes)
 
-    def _changes(self, turn: Turn, starting: Collection[int]) -> Iterator[tuple[Kind, Any]]:
+    def _changes(self, state: RunState, starting: Collection[int]) -> Iterator[tuple[Kind, Any]]:
         if self._begun:
             yield "run", self._begun
             self._begun = None
         # A closed step's calls precede their results' messages, and an open step's follow the reply.
-        for record in turn.records[self._records :]:
+        for record in state.records[self._records :]:
             if record.parent and id(record) not in self._earlier:  # A caller that is tried again repeats its ids.
                 self._states.pop(record.id, None)
-            yield from self._call(Call(record), turn)
-        for message in turn.messages[self._messages :]:
+            yield from self._call(Call(record), state)
+        for message in state.messages[self._messages :]:
             yield "message", message
-        for index, call in enumerate(turn.calls):
+        for index, call in enumerate(state.calls):
             under_way = index in starting or (call.in_doubt and call.record.state == "ready")
-            yield from self._call(call.in_state("started") if under_way else call, turn)
-        self._records, self._messages = len(turn.records), len(turn.messages)
-        if turn.compaction != self._compaction:
-            self._compaction = turn.compaction
-            yield "compaction", turn.compaction
+            yield from self._call(call.in_state("started") if under_way else call, state)
+        self._records, self._messages = len(state.records), len(state.messages)
+        if state.compaction != self._compaction:
+            self._compaction = state.compaction
+            yield "compaction", state.compaction
 
-    def _call(self, call: Call, turn: Turn) -> Iterator[tuple[Kind, Any]]:
+    def _call(self, call: Call, state: RunState) -> Iterator[tuple[Kind, Any]]:
         record = call.record
         if self._states.get(record.id) == record.state:
             return
@@ -71,21 +71,21 @@ class Recorder:
         plain = replace(record, result=as_data(record.result), display=as_data(record.display), audit={})
         yield "call", {"record": plain, "content": call.content, "images": call.images}
         if record.state == "finished":
-            asked = [] if record.parent else [(1 / max(len(turn.reply.tool_calls), 1), turn.progress.asking)]
-            delegated = [(1, turn.delegated[record.id])] if record.id in turn.delegated else []
+            asked = [] if record.parent else [(1 / max(len(state.reply.tool_calls), 1), state.progress.asking)]
+            delegated = [(1, state.delegated[record.id])] if record.id in state.delegated else []
             yield "audit", {"audit": record.audit, "spent": asked + delegated}
 
-    def _standing(self, turn: Turn) -> Iterator[tuple[Kind, Any]]:
-        usage, outcomes = turn.usage, turn.progress.outcomes - self._outcomes
-        progress = replace(turn.progress, outcomes=outcomes)
-        calls = len(turn.records) + sum(call.record.state == "finished" for call in turn.calls)
+    def _standing(self, state: RunState) -> Iterator[tuple[Kind, Any]]:
+        usage, outcomes = state.usage, state.progress.outcomes - self._outcomes
+        progress = replace(state.progress, outcomes=outcomes)
+        calls = len(state.records) + sum(call.record.state == "finished" for call in state.calls)
         yield "step", {"progress": progress, "usage": _since(self._usage, usage), "calls": calls}
-        self._usage, self._ending = usage, turn.ending
+        self._usage, self._ending = usage, state.ending
         self._outcomes |= outcomes
-        if turn.ending:
-            reason = turn.ending.reason and turn.redactor.text(turn.ending.reason)
-            output = as_data(turn.output)
-            yield "end", {"status": turn.ending.status, "reason": reason, "text": turn.text, "output": output}
+        if state.ending:
+            reason = state.ending.reason and state.redactor.text(state.ending.reason)
+            output = as_data(state.output)
+            yield "end", {"status": state.ending.status, "reason": reason, "text": state.text, "output": output}
 
 
 def _since(earlier: Usage, now: Usage) -> Usage:

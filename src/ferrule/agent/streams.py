@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Self
 
 from ferrule.events import Event
-from ferrule.store.run import Run
+from ferrule.run import Run
 
 
 class AsyncEvents:

@@ -9,5 +9,5 @@ from ferrule.agent.agent import Agent
 
 def varied(agent: Agent, **changes: Any) -> Agent:
     other = copy(agent)
-    other._setup = replace(agent._setup, **changes)
+    other._config = replace(agent._config, **changes)
     return other

@@ -14,8 +14,8 @@ from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.toolkits import calculator, clock, files, shell
 from ferrule.tools import names
-from ferrule.tools.offer import Source
 from ferrule.tools.policy import Policy
+from ferrule.tools.provider import Source
 from ferrule.tools.registry import Registry
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from contextlib import closing
 from typing import TextIO
 
 from ferrule.agent.agent import Agent
+from ferrule.agent.approvals import Approve, Decisions, Deny
 from ferrule.agent.chat import Chat
-from ferrule.agent.decisions import Approve, Decisions, Deny
 from ferrule.cli import options
 from ferrule.cli.attachments import with_attachments
 from ferrule.cli.chat_options import ChatOptions, takes_chat_options
@@ -17,7 +17,7 @@ from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import CallRecord, Prompt
-from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.arguments.parsing import UnreadableError, read_arguments
 from ferrule.tools.results import Result
 
 Reader = Callable[[str], str]

@@ -13,7 +13,7 @@ from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import printable
 from ferrule.errors import BadRequestError
 from ferrule.models.model import Model
-from ferrule.store.run import Run
+from ferrule.run import Run
 from ferrule.usage import Usage
 
 _MOST_STEPS = 4

@@ -13,8 +13,8 @@ from ferrule.cli.logs import set_up_logging
 from ferrule.cli.screen import Screen, note
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
-from ferrule.store.run import Run
-from ferrule.tools.results import as_data
+from ferrule.plain_data.convert import as_data
+from ferrule.run import Run
 
 _UNFINISHED, _INTERRUPTED = 3, 130
 _CALL_FIELDS = ("id", "name", "arguments", "result", "success", "error", "duration_ms", "repairs", "cached")

@@ -14,7 +14,7 @@ from ferrule import exact_json
 from ferrule.events import CallFinished, CallStarted, Event, ReasoningDelta, TextDelta, ToolProgress
 from ferrule.messages import CallRecord
 from ferrule.redaction import redact, secrets_in, without_secret_values
-from ferrule.store.run import Run
+from ferrule.run import Run
 from ferrule.tools.results import render
 from ferrule.tools.tool import Tool, secret_keys_of
 

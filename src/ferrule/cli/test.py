@@ -15,8 +15,8 @@ from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
 
 if TYPE_CHECKING:
-    from ferrule.testing.outcome import Outcome
-    from ferrule.testing.suite import Attempt
+    from ferrule.testing.scenarios.outcome import Outcome
+    from ferrule.testing.scenarios.suite import Attempt
 
 
 def run_scenarios(
@@ -40,8 +40,9 @@ def run_scenarios(
     verbose: options.Verbose = False,
 ) -> None:
     """Run scenarios and check what the agent did."""
-    from ferrule.testing import load_scenarios, reports, results
-    from ferrule.testing.suite import Attempt, on_model
+    from ferrule.testing import load_scenarios
+    from ferrule.testing.reporting import reports, results
+    from ferrule.testing.scenarios.suite import Attempt, on_model
 
     with reserved_stdout() as stdout:
         set_up_logging(verbose, None)
@@ -78,7 +79,7 @@ def _specs(models: list[str] | None, scenario: Any) -> list[str | None]:
 def _run(attempts: "list[Attempt]", jobs: int) -> "list[Outcome]":
     from rich.progress import track
 
-    from ferrule.testing.suite import run_all
+    from ferrule.testing.scenarios.suite import run_all
 
     shown = track(run_all(attempts, jobs), "Testing", len(attempts), console=console(), transient=True)
     finished = dict(shown)

@@ -12,8 +12,8 @@ from ferrule.cli.assembly import gather_tools, open_policy
 from ferrule.cli.screen import printable
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
-from ferrule.tools.offer import Offer
-from ferrule.tools.schemas import outline
+from ferrule.tools.provider import ToolProvider
+from ferrule.tools.schema.json_schema import outline
 from ferrule.tools.tool import Tool, definition_of
 
 
@@ -30,7 +30,7 @@ def tools(
     if not ((paths := [*(files or ()), *(more_files or ())]) or toolkits or mcp):
         raise FerruleError("Name a file of tools, as in: ferrule tools my_tools.py")
     with reserved_stdout() as stdout:
-        found = Offer(gather_tools(paths, toolkits, mcp=mcp), open_policy(policy, environment)).tools
+        found = ToolProvider(gather_tools(paths, toolkits, mcp=mcp), open_policy(policy, environment)).tools
         shown = json.dumps(list(map(_declaration, found)), indent=2) if as_json else "\n\n".join(map(_summary, found))
         print(printable(shown), file=stdout)
 

@@ -12,10 +12,10 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.recording import if_plain
 from ferrule.errors import ChatBusyError, FerruleError, StoreError
 from ferrule.messages import Prompt, user_message
+from ferrule.run import new_id
 from ferrule.store.entries import FORMAT_VERSION, encode, read_message
 from ferrule.store.journal import require_name
 from ferrule.store.reports import RunSummary
-from ferrule.store.run import new_id
 from ferrule.store.store import Store
 
 try:

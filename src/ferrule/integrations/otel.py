@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from ferrule import exact_json
-from ferrule.agent.driver import Driver
+from ferrule.agent.runner import Runner
 from ferrule.errors import FerruleError
 from ferrule.messages import CallRecord, Message, Reply
 
@@ -40,8 +40,8 @@ class Telemetry:
         self._seconds = histogram("gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS)
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS)
 
-    def trace_run(self, driver: Driver) -> _RunTrace:
-        return _RunTrace(self, driver)
+    def trace_run(self, runner: Runner) -> _RunTrace:
+        return _RunTrace(self, runner)
 
 
 class _Operation:
@@ -65,16 +65,16 @@ class _Operation:
 
 
 class _RunTrace:
-    def __init__(self, owner: Telemetry, driver: Driver) -> None:
-        self._owner, self._driver, self._turn = owner, driver, driver.turn
-        name = driver.setup.name
+    def __init__(self, owner: Telemetry, runner: Runner) -> None:
+        self._owner, self._runner, self._state = owner, runner, runner.state
+        name = runner.config.name
         self._run = _Operation(owner, "invoke_agent", name, None, {"gen_ai.agent.name": name, **self._model()})
-        if self._turn.chat_id:
-            self._run.span.set_attribute("gen_ai.conversation.id", self._turn.chat_id)
+        if self._state.chat_id:
+            self._run.span.set_attribute("gen_ai.conversation.id", self._state.chat_id)
         self._asking: _Operation | None = None
         self._calls: dict[str, _Operation] = {}
         self._error: BaseException | None = None
-        self._unsent = len(self._turn.messages) - 1
+        self._unsent = len(self._state.messages) - 1
 
     def hear(self, hook: str, subject: Any) -> None:
         if hook == "on_new_message" and subject == "assistant":
@@ -95,20 +95,20 @@ class _RunTrace:
         failure = type(self._error).__name__ if self._error else None
         for left_open in filter(None, [self._asking, *self._calls.values()]):
             left_open.end(failure)
-        usage, ending = self._turn.usage, self._turn.ending
-        self._run.span.set_attributes(_usage(usage) | {"ferrule.run.id": self._turn.id})
+        usage, ending = self._state.usage, self._state.ending
+        self._run.span.set_attributes(_usage(usage) | {"ferrule.run.id": self._state.id})
         self._run.span.set_attribute("ferrule.run.status", ending.status if ending else "cancelled")
         self._run.end(failure)
 
     def _model(self) -> dict[str, str]:
-        provider, _, name = self._driver.fallback.models[0].spec.partition(":")
+        provider, _, name = self._runner.fallback.models[0].spec.partition(":")
         return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
 
     def _ask(self) -> None:
         model = self._model()
         self._asking = _Operation(self._owner, "chat", model["gen_ai.request.model"], self._run, model)
         if self._owner._content:  # Only what is new, or a trace would grow with the square of a chat's length.
-            new, self._unsent = self._turn.messages[self._unsent :], len(self._turn.messages) + 1
+            new, self._unsent = self._state.messages[self._unsent :], len(self._state.messages) + 1
             self._asking.span.set_attribute("gen_ai.input.messages", exact_json.dumps([*map(self._message, new)]))
 
     def _receive(self, reply: Reply) -> None:
@@ -127,7 +127,7 @@ class _RunTrace:
 
     def _start(self, call: CallRecord) -> None:
         # A name that the model made up would be a new series of every metric.
-        name = call.name if call.parent or self._turn.rules.toolbox.knows(call.name) else "unknown"
+        name = call.name if call.parent or self._state.rules.toolbox.knows(call.name) else "unknown"
         facts = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
         parent = self._calls.get(call.parent or "", self._run)
         self._calls[call.id] = _Operation(self._owner, "execute_tool", name, parent, facts)
@@ -142,7 +142,7 @@ class _RunTrace:
         operation.end(None if call.success else "tool_error")
 
     def _message(self, message: Message) -> dict[str, Any]:
-        redactor, keys = self._turn.redactor, self._turn.rules.toolbox.secret_keys
+        redactor, keys = self._state.redactor, self._state.rules.toolbox.secret_keys
         text = redactor.summary(message.content, _LONGEST_CONTENT)
         parts: list[dict[str, Any]] = [{"type": "text", "content": text}] if text else []
         if message.role == "tool":

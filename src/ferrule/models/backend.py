@@ -18,7 +18,7 @@ T = TypeVar("T")
 Replying: TypeAlias = AsyncGenerator[Delta | Reply]
 
 
-class Memo:
+class PrefixCache:
     """Work done on one conversation's messages, kept between steps so that each message is handled once."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Request:
     stream: bool = False
     deadline: float | None = None  # On the `time.monotonic` clock.
     limits: Limits = field(default_factory=Limits)
-    memo: Memo = field(default_factory=Memo)
+    prefix_cache: PrefixCache = field(default_factory=PrefixCache)
     known_secrets: Collection[str] = ()  # The run's, wherever it met them.
     call_ids: Set[str] = frozenset()  # Taken in this conversation, whether or not `messages` still has them.
     secret_keys: Collection[str] = ()  # With those of denied tools, which a model may still name.
@@ -62,7 +62,7 @@ class Request:
     def secrets(self, latest: Iterable[ToolCall] = ()) -> set[str]:
         """The secret arguments of this conversation's calls, which a log must not show."""
         keys = secret_keys_of(self.tools).union(self.secret_keys)
-        earlier, added = self.memo.resume(Request.secrets, keys, self.messages, set[str])
+        earlier, added = self.prefix_cache.resume(Request.secrets, keys, self.messages, set[str])
         earlier.update(secrets_in([call.arguments for message in added for call in message.tool_calls], keys))
         return {*self.known_secrets, *earlier, *secrets_in([call.arguments for call in latest], keys)}
 

@@ -7,7 +7,7 @@ from ferrule.errors import ProviderError
 from ferrule.events import ArgumentDelta
 from ferrule.messages import Reply, ToolCall
 from ferrule.models.backend import Replying, Request
-from ferrule.models.fallback import Fallback
+from ferrule.models.middleware.fallback import Fallback
 from ferrule.models.model import Model
 from ferrule.runtime import Runtime
 from ferrule.tools.toolbox import Call, Toolbox

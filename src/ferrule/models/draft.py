@@ -7,7 +7,7 @@ from ferrule.events import ArgumentDelta, Delta, ReasoningDelta, TextDelta
 from ferrule.exact_json import dumps
 from ferrule.limits import Limits
 from ferrule.messages import FinishReason, Native, Reply, ToolCall
-from ferrule.tools.reading import read_call
+from ferrule.tools.arguments.parsing import read_call
 from ferrule.usage import Charge, Usage
 
 _CUT_OFF = {

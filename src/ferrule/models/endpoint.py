@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from ferrule.errors import AuthenticationError, ContextTooLongError, FerruleError, NetworkError, ProviderError
-from ferrule.models import transport
+from ferrule.models import http
 from ferrule.models.backend import Request
 from ferrule.models.failures import ReportedError
 from ferrule.models.providers import Provider, from_environment
@@ -57,7 +57,7 @@ class Endpoint:
             shown = f"{exchange.method} {address} {exchange.body.decode()}"
             log.debug("Request: %s", redact(shown, {self._key, *request.secrets()}))
         wait = self._time_left(request)
-        async with transport.exchange(exchange.method, address, headers, exchange.body, wait, runtime) as response:
+        async with http.exchange(exchange.method, address, headers, exchange.body, wait, runtime) as response:
             exchange.response_headers = response.headers
             if response.status >= 300:
                 raise await _reported(response)
@@ -72,7 +72,7 @@ class Endpoint:
                     yield batch
                     heard = time.monotonic()
                 elif time.monotonic() - heard > self.timeout:  # Keep-alives alone must not hold a run for ever.
-                    raise transport.silence(self.timeout)
+                    raise http.silence(self.timeout)
                 if request.deadline is not None:
                     self._time_left(request)
             yield frames.end()
@@ -98,7 +98,7 @@ class Endpoint:
         except AuthenticationError:
             raise
         except ProviderError as error:
-            if type(error) in (ProviderError, NetworkError, transport.UnreachableError):
+            if type(error) in (ProviderError, NetworkError, http.UnreachableError):
                 place = urlsplit(self._base).netloc.rpartition("@")[2]
                 error.args = (f"{self._name} at {place} {redact(str(error), [self._key])}.{self._advice(error)}",)
             raise
@@ -123,7 +123,7 @@ class Endpoint:
         return left
 
     def _advice(self, error: ProviderError) -> str:
-        if isinstance(error, transport.UnreachableError):
+        if isinstance(error, http.UnreachableError):
             return f" Start it with `{self.provider.start}`." if self.provider.start else " Check the base URL."
         if isinstance(error, AuthenticationError):
             return f" Check {self.provider.key_variables[0]}, or pass api_key= to Model."
@@ -233,7 +233,7 @@ class Endpoint:
         return {"azure": {"api-key": key}, "gemini": {"x-goog-api-key": key}}.get(self.provider.name, bearer)
 
 
-async def _reported(response: transport.Response) -> ReportedError:
+async def _reported(response: http.Response) -> ReportedError:
     body = WholeBody()
     async for chunk in response.chunks:
         body.feed(chunk)

@@ -1,11 +1,11 @@
 """Reads a history as callers write it."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Any
 
 from ferrule import exact_json
 from ferrule.errors import FerruleError
+from ferrule.lazy import adapter_for
 from ferrule.limits import Limits
 from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.draft import Draft
@@ -55,10 +55,3 @@ def read_call(id: str | None, name: str, arguments: Any) -> ToolCall:
     draft.add_call(id, name, arguments)
     draft.finish = "tool_calls"
     return draft.reply(Limits(), model="").tool_calls[0]
-
-
-@cache
-def adapter_for(kind: type) -> Any:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(kind)

@@ -13,16 +13,16 @@ from ferrule.errors import FerruleError
 from ferrule.events import Delta
 from ferrule.messages import Image, Message, Prompt, Reply, user_message
 from ferrule.models.backend import Backend, Replying, Request, Settings
-from ferrule.models.continuing import Continuing
 from ferrule.models.failures import RejectedCallError
 from ferrule.models.history import History, read_history
-from ferrule.models.interception import intercepted
+from ferrule.models.middleware.continuation import Continuing
+from ferrule.models.middleware.interception import intercepted
+from ferrule.models.middleware.retry import Retrying
+from ferrule.models.middleware.structured_output import Structured
 from ferrule.models.modes import with_mode
 from ferrule.models.parallel_wrapper import without_parallel_wrapper
 from ferrule.models.profiles import EFFORTS
 from ferrule.models.providers import choose_api, locate, split_spec
-from ferrule.models.retrying import Retrying
-from ferrule.models.structured import Structured
 from ferrule.models.view import View, with_unique_ids
 from ferrule.redaction import redact
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
@@ -174,7 +174,7 @@ class Model:
         window = await self.context_window(runtime)
         # A character for each token of the window lets one result fill about a quarter of it.
         result_chars = min(request.limits.result_chars, window or request.limits.result_chars)
-        view, added = request.memo.resume(View, result_chars, request.messages, lambda: View(result_chars))
+        view, added = request.prefix_cache.resume(View, result_chars, request.messages, lambda: View(result_chars))
         view.extend(added)
         instructions = "\n\n".join(dict.fromkeys(filter(None, [request.instructions, *view.system])))
         request = replace(request, messages=view.messages, instructions=instructions)

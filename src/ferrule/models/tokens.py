@@ -14,7 +14,9 @@ _TOOL_PREAMBLE = 100  # What a chat template says about how to call tools.
 
 def estimate_tokens(request: Request) -> int:
     preamble = request.instructions, request.tools
-    counts, added = request.memo.resume(estimate_tokens, preamble, request.messages, lambda: [_preamble(request)])
+    counts, added = request.prefix_cache.resume(
+        estimate_tokens, preamble, request.messages, lambda: [_preamble(request)]
+    )
     counts += map(_message, added)
     return sum(counts)
 

@@ -37,7 +37,7 @@ class Rate:
             raise RefusalError(429, f"Over {full:,} requests a minute. Wait a little.", (1 - left) * 60 / full)
 
 
-class Gate:
+class AccessControl:
     """Puts the asker's name in `scope["ferrule.owner"]`: that of their token, or None where there are no tokens."""
 
     def __init__(

@@ -19,10 +19,11 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
-from ferrule.server import chats, gateway, records, sockets, tools
-from ferrule.server.access import Gate, Rate
-from ferrule.server.desk import Desk
+from ferrule.server import gateway
+from ferrule.server.access import AccessControl, Rate
 from ferrule.server.replies import Json, RefusalError, refusal
+from ferrule.server.routes import chats, records, sockets, tools
+from ferrule.server.run_manager import RunManager
 from ferrule.store.journal import require_name
 from ferrule.store.store import Store
 
@@ -54,25 +55,25 @@ def create_app(
         raise FerruleError('Give each served agent its own name, as in Agent(..., name="desk").')
     _require_sound(tokens or {})
     opened = _one_store(listed, store)
-    desk = Desk([varied(agent, store=opened) for agent in listed], opened, max_runs)
+    manager = RunManager([varied(agent, store=opened) for agent in listed], opened, max_runs)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await desk.drain(0)
+        await manager.drain(0)
 
     # FastAPI's own pages for the schema load their scripts from elsewhere.
     app = FastAPI(title="Ferrule", version=version("ferrule"), docs_url=None, redoc_url=None, lifespan=lifespan)
     served = [*(model for agent in listed for model in agent._setup.models), *models]
     app.state.models = {model.spec: model for model in (m if isinstance(m, Model) else Model(m) for m in served)}
-    app.state.desk, app.state.rate = desk, Rate(requests_per_minute)
+    app.state.manager, app.state.rate = manager, Rate(requests_per_minute)
     for router in (gateway.router, chats.router, sockets.router, tools.router, records.router):
         app.include_router(router)
 
     @app.get("/health")
     def health() -> Json:
         """503 while the server is shutting down or its journal cannot be reached."""
-        if desk.draining:
+        if manager.draining:
             raise RefusalError(503, "The server is shutting down.")
         opened.chats(limit=1)
         return Json({"status": "ok"})
@@ -81,7 +82,7 @@ def create_app(
     app.mount("/page", StaticFiles(directory=_PAGE))
     for kind in (FerruleError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Gate, tokens or {}, hosts, origins, app.state.rate, max_request_bytes)
+    app.add_middleware(AccessControl, tokens or {}, hosts, origins, app.state.rate, max_request_bytes)
     if origins:
         app.add_middleware(CORSMiddleware, allow_origins=list(origins), allow_methods=["*"], allow_headers=["*"])
     return app

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import HTTPConnection
 
 from ferrule import exact_json
-from ferrule.agent.decisions import Approve, Decisions, Deny
+from ferrule.agent.approvals import Approve, Decisions, Deny
 from ferrule.errors import FerruleError
 from ferrule.messages import Image, Message, user_message
-from ferrule.server.desk import Desk
+from ferrule.server.run_manager import RunManager
 from ferrule.tools.results import Result
 
 
@@ -39,13 +39,13 @@ async def _owner(asking: HTTPConnection) -> str | None:
     return owner
 
 
-async def _desk(asking: HTTPConnection) -> Desk:
-    desk: Desk = asking.app.state.desk
-    return desk
+async def _manager(asking: HTTPConnection) -> RunManager:
+    manager: RunManager = asking.app.state.manager
+    return manager
 
 
 Owner = Annotated[str | None, Depends(_owner)]
-TheDesk = Annotated[Desk, Depends(_desk)]
+Manager = Annotated[RunManager, Depends(_manager)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, le=10**9)]
 Name = Annotated[str | None, Query(pattern=r"^[^\x00-\x1f]{1,200}$")]

@@ -18,10 +18,10 @@ class _Server(uvicorn.Server):
                 app, log_level="warning", ws_max_size=MOST_REQUEST_BYTES, timeout_graceful_shutdown=_LAST_WORDS_SECONDS
             )
         )
-        self._desk, self._grace = app.state.desk, grace
+        self._manager, self._grace = app.state.manager, grace
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._desk.drain(self._grace)  # While connections are still open, so that clients hear how runs ended.
+        await self._manager.drain(self._grace)  # While connections are still open, so that clients hear how runs ended.
         await super().shutdown(sockets)
 
 

@@ -74,7 +74,7 @@ class Database:
     def _migrate(self) -> None:
         self.read(self._require_not_newer)
         if self.is_sqlite:
-            self.patiently(self._use_write_ahead_log, busy=True)
+            self.retry_until_timeout(self._use_write_ahead_log, busy=True)
         self.write(self._upgrade)
 
     def _use_write_ahead_log(self) -> None:
@@ -101,7 +101,7 @@ class Database:
             with self._engine.connect() as connection:
                 return work(connection)
 
-        return self.patiently(attempt)
+        return self.retry_until_timeout(attempt)
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction. It is run again if the connection is lost, even while it commits."""
@@ -115,9 +115,9 @@ class Database:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 return work(connection)
 
-        return self.patiently(attempt)
+        return self.retry_until_timeout(attempt)
 
-    def patiently(self, attempt: Callable[[], T], *, busy: bool = False) -> T:
+    def retry_until_timeout(self, attempt: Callable[[], T], *, busy: bool = False) -> T:
         """Waits out a server's restart."""
         deadline = time.monotonic() + self._timeout
         while True:

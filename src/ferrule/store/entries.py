@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ferrule import exact_json
 from ferrule.messages import CallRecord, Image, Message, Native, ToolCall
-from ferrule.tools.results import as_data
+from ferrule.plain_data.convert import as_data
 from ferrule.usage import Charge, Usage
 
 FORMAT_VERSION = 1

@@ -102,7 +102,7 @@ class Writer:
             for pause in (0.005, 0.02, 0.05):  # Listing runs takes each lock for a moment.
                 if self._closed or self._holds:
                     return
-                self._holds = database.patiently(partial(database.locks.acquire, chat))
+                self._holds = database.retry_until_timeout(partial(database.locks.acquire, chat))
                 if not self._holds:
                     time.sleep(pause)
             if not self._holds:

@@ -7,8 +7,8 @@ from typing import Any
 
 from ferrule import exact_json
 from ferrule.messages import Message
+from ferrule.run import INTERRUPTED, Compaction, Progress, Run, attach_audits
 from ferrule.store.entries import Entry, lane_within, read_images, read_message, read_record, read_usage
-from ferrule.store.run import INTERRUPTED, Compaction, Progress, Run, attach_audits
 from ferrule.tools.toolbox import Call
 from ferrule.usage import Usage
 

@@ -76,7 +76,7 @@ def runs(database: Database, wanted: Filter, limit: int, offset: int) -> list[Ru
         return found
 
     def is_live(chat: str) -> bool:
-        return database.patiently(partial(database.locks.is_held, chat))
+        return database.retry_until_timeout(partial(database.locks.is_held, chat))
 
     return [_summary(chat, rows, rows[-1].kind != "end" and is_live(chat)) for chat, rows in database.read(read)]
 

@@ -15,13 +15,13 @@ from sqlalchemy import Connection, select
 from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.messages import Message
+from ferrule.run import new_id
 from ferrule.store import reports
 from ferrule.store.database import Database
 from ferrule.store.entries import FORMAT_VERSION, Entry, Kind, encode
 from ferrule.store.journal import Journal, Writer, require_name, storable
 from ferrule.store.replay import replay
 from ferrule.store.reports import RunSummary, ToolStatistics
-from ferrule.store.run import new_id
 from ferrule.store.tables import chats, entries
 
 

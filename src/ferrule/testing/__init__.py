@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from ferrule.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from ferrule.testing.cassette import Cassette, CassetteError
+    from ferrule.testing.cassettes.cassette import Cassette, CassetteError
     from ferrule.testing.faults import with_faults
-    from ferrule.testing.loading import load_scenarios
     from ferrule.testing.mocks import tools_from_json, with_mocks
-    from ferrule.testing.outcome import Outcome
-    from ferrule.testing.scenario import Scenario
+    from ferrule.testing.scenarios.loading import load_scenarios
+    from ferrule.testing.scenarios.outcome import Outcome
+    from ferrule.testing.scenarios.scenario import Scenario
     from ferrule.testing.scripted import ScriptedModel
 
 __all__ = [
@@ -29,12 +29,12 @@ if not TYPE_CHECKING:
     __getattr__ = lazy_names(
         __name__,
         {
-            "cassette": "Cassette CassetteError",
+            "cassettes.cassette": "Cassette CassetteError",
             "faults": "with_faults",
-            "loading": "load_scenarios",
+            "scenarios.loading": "load_scenarios",
             "mocks": "tools_from_json with_mocks",
-            "outcome": "Outcome",
-            "scenario": "Scenario",
+            "scenarios.outcome": "Outcome",
+            "scenarios.scenario": "Scenario",
             "scripted": "ScriptedModel",
         },
     )

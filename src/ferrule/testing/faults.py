@@ -11,8 +11,8 @@ from ferrule.errors import FerruleError, ProviderError, RateLimitError
 from ferrule.messages import Reply
 from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.draft import Draft
+from ferrule.models.middleware.retry import Retrying
 from ferrule.models.model import Model
-from ferrule.models.retrying import Retrying
 from ferrule.runtime import Runtime
 from ferrule.tools.names import suggestion
 
@@ -37,7 +37,7 @@ class _Faulty(Wrapper):
     kinds: Collection[str]
 
     async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        due = request.memo.resume(_Faulty, None, (), lambda: list(self.kinds))[0]
+        due = request.prefix_cache.resume(_Faulty, None, (), lambda: list(self.kinds))[0]
         if "rate_limit" in due:
             due.remove("rate_limit")
             raise RateLimitError("An injected fault answered 429: too many requests.", status=429, retry_after=0)

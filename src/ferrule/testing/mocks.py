@@ -14,12 +14,12 @@ from typing import Any
 from ferrule.agent.agent import Agent
 from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError, ToolError
+from ferrule.plain_data.convert import as_data
 from ferrule.runtime import BLOCKING, Runtime, finish
 from ferrule.testing.matching import includes
 from ferrule.tools.definitions import SCHEMA_KEYS, fields_of, from_fields
 from ferrule.tools.names import suggestion
-from ferrule.tools.offer import Offer, Source
-from ferrule.tools.results import as_data
+from ferrule.tools.provider import Source, ToolProvider
 from ferrule.tools.tool import Tool, as_tool
 
 Outputs = Mapping[str, Any]
@@ -62,11 +62,13 @@ def _declared(entry: Any, number: int) -> Tool[..., Any]:
 
 def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
     """The same agent, with these of its tools mocked. Their schemas, approvals and policy stay."""
-    offer = agent._setup.offer
-    require_names(mock_function_outputs, [tool.name for tool in offer.listed()])
+    tool_provider = agent._setup.tool_provider
+    require_names(mock_function_outputs, [tool.name for tool in tool_provider.listed()])
     mocks = _Mocks(mock_function_outputs)
-    entries = [_Mocked(entry, mocks) if isinstance(entry, Source) else mocks.put_on(entry) for entry in offer._entries]
-    return varied(agent, offer=Offer(entries, next(iter(offer.policies), None)))
+    entries = [
+        _Mocked(entry, mocks) if isinstance(entry, Source) else mocks.put_on(entry) for entry in tool_provider._entries
+    ]
+    return varied(agent, tool_provider=ToolProvider(entries, next(iter(tool_provider.policies), None)))
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:

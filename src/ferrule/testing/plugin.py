@@ -48,7 +48,7 @@ class ScenarioItem(pytest.Item):
         self.scenario = scenario
 
     def runtest(self) -> None:
-        from ferrule.testing.suite import Attempt, on_model
+        from ferrule.testing.scenarios.suite import Attempt, on_model
 
         record, folder = self.config.getoption("ferrule_record"), self.path.parent / "cassettes"
         scenario = on_model(self.scenario, self.config.getoption("ferrule_model"), {})
@@ -71,7 +71,7 @@ def scripted_model() -> type[ScriptedModel]:
 @pytest.fixture
 def cassette(request: pytest.FixtureRequest) -> Iterator[Cassette]:
     """Replays this test's models from the cassettes folder beside it, or records them with --ferrule-record."""
-    from ferrule.testing.cassette import Cassette, cassette_name
+    from ferrule.testing.cassettes.cassette import Cassette, cassette_name
 
     name = cassette_name(request.path.stem, request.node.nodeid.partition("::")[2])
     with Cassette(request.path.parent / "cassettes" / name, record=request.config.getoption("ferrule_record")) as tape:

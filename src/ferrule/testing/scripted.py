@@ -11,8 +11,8 @@ from ferrule.errors import FerruleError
 from ferrule.messages import Message, ToolCall
 from ferrule.models.backend import Capabilities, Replying, Request, Settings
 from ferrule.models.draft import Draft
+from ferrule.models.middleware.structured_output import Structured
 from ferrule.models.model import Model
-from ferrule.models.structured import Structured
 from ferrule.runtime import Runtime
 
 Script = Iterable[Any] | Callable[[Sequence[Message]], Any]

@@ -15,7 +15,7 @@ from ferrule.runtime import in_thread
 from ferrule.toolkits.dangers import danger_in
 from ferrule.toolkits.folder import existing_folder
 from ferrule.tools.context import Context
-from ferrule.tools.isolation import process_group
+from ferrule.tools.execution.isolation import process_group
 from ferrule.tools.settings import texts
 from ferrule.tools.tool import Tool, tool
 

@@ -14,10 +14,10 @@ from typing import Any
 from ferrule.errors import FerruleError
 from ferrule.redaction import PERSONAL
 from ferrule.tools import names
-from ferrule.tools.gates import Gates
-from ferrule.tools.guards import compile_guard, guard_shape
-from ferrule.tools.rules import Rule, RuleError, compile_rule
+from ferrule.tools.rules.guards import compile_guard, guard_shape
+from ferrule.tools.rules.matching import Rule, RuleError, compile_rule
 from ferrule.tools.settings import SECTIONS, keyed, settings_from, table, texts
+from ferrule.tools.shared_state import SharedState
 from ferrule.tools.tool import Tool, require_valid
 
 _KEYS = "allow", "deny", "tools", "redact"
@@ -62,7 +62,7 @@ class Policy:
         self._allow = common.allow if local.allow is None else local.allow
         self._deny = common.deny + local.deny
         self._terms = common.terms + local.terms
-        self._gates: dict[str, Gates] = {}
+        self._shared_states: dict[str, SharedState] = {}
         self.patterns = common.patterns + local.patterns
 
     @classmethod
@@ -80,7 +80,7 @@ class Policy:
     def _denies(self, tool: Tool[..., Any]) -> bool:
         return any(_touches(rule, tool) for rule in self._deny) or any(map(self._denies, tool.parts))
 
-    def govern(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+    def apply_to(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         """The tool on this policy's terms. They add to its own approval, guard and secrets, and replace the rest."""
         changes: dict[str, Any] = {}
         guards: list[Rule] = []
@@ -93,13 +93,13 @@ class Policy:
                     given = terms["approval"]
                     approval = _compiled("approval", given, rule, tool) if callable(given) else given
         if tool.parts:
-            changes["parts"] = tuple(map(self.govern, tool.parts))
+            changes["parts"] = tuple(map(self.apply_to, tool.parts))
         if not changes:
             return tool
         changes = {key: value for key, value in changes.items() if key not in ("guard", "approval")}
         approvals = (*tool.imposed_approvals, approval)
         if any(key in changes for key in _GATED):  # So that the limit holds for every agent under this policy.
-            changes["gates"] = self._gates.setdefault((*tool.former_names, tool.name)[0], Gates())
+            changes["gates"] = self._shared_states.setdefault((*tool.former_names, tool.name)[0], SharedState())
         if any(any(part.imposed_approvals) for part in changes.get("parts", ())):
             approvals = (True,)
         return tool.derive(**changes, imposed_approvals=approvals, imposed_guards=(*tool.imposed_guards, *guards))

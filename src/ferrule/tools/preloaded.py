@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.tools.results import as_data
+from ferrule.plain_data.convert import as_data
 from ferrule.tools.tool import Tool, as_tool
 
 

@@ -17,8 +17,8 @@ from ferrule.errors import FerruleError
 from ferrule.runtime import Runtime
 from ferrule.tools import names
 from ferrule.tools.discovery import tools_in_file, tools_in_module
-from ferrule.tools.offer import Source, from_context
 from ferrule.tools.policy import matches
+from ferrule.tools.provider import Source, from_context
 from ferrule.tools.settings import texts
 from ferrule.tools.tool import Tool, as_tool
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ferrule import exact_json
 from ferrule.messages import Image
-from ferrule.tools.plain_data import Converter
+from ferrule.plain_data.convert import Converter
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -52,14 +52,6 @@ def render(value: Any) -> tuple[str, tuple[Image, ...]]:
     """Any value as text, and the pictures in it. Never raises."""
     rendered = read_result(Result(value), strict=False)
     return rendered.text, rendered.images
-
-
-def as_data(value: Any) -> Any:
-    """Any value as JSON-like data. Never raises.
-
-    A named tuple stays a list, since the data may be loaded again as an argument whose schema is an array.
-    """
-    return Converter(name_tuples=False).plain(value)
 
 
 def shorten(text: str, limit: int) -> str:

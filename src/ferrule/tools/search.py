@@ -13,7 +13,7 @@ from operator import mul
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ferrule.errors import FerruleError
-from ferrule.tools.schemas import subschemas
+from ferrule.tools.schema.json_schema import subschemas
 from ferrule.tools.tool import Tool, tool
 from ferrule.tools.toolbox import Toolbox
 

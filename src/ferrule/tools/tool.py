@@ -13,16 +13,16 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVa
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
+from ferrule.plain_data.convert import as_data
 from ferrule.tools import names
-from ferrule.tools.conforming import Conformer, Fit, without_blanks
-from ferrule.tools.drafts import upgraded
-from ferrule.tools.gates import Gates, read_rate
-from ferrule.tools.guards import compile_guard, needs_approval, objection
-from ferrule.tools.results import as_data
-from ferrule.tools.rules import Rule, compile_rule
-from ferrule.tools.schemas import Schema, subschemas
-from ferrule.tools.shapes import InvalidError, shape_of_schema
-from ferrule.tools.signatures import Signature, innermost, read_signature
+from ferrule.tools.arguments.validation import Validated, Validator, without_blanks
+from ferrule.tools.rules.guards import compile_guard, needs_approval, objection
+from ferrule.tools.rules.matching import Rule, compile_rule
+from ferrule.tools.schema.drafts import upgraded
+from ferrule.tools.schema.json_schema import Schema, subschemas
+from ferrule.tools.schema.shapes import InvalidError, shape_of_schema
+from ferrule.tools.schema.signatures import Signature, innermost, read_signature
+from ferrule.tools.shared_state import SharedState, read_rate
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -93,7 +93,7 @@ class Tool(Generic[P, R]):
     parts: tuple[Tool[..., Any], ...] = ()  # Of a chain.
     imposed_guards: tuple[Rule, ...] = ()
     imposed_approvals: tuple[Rule | bool, ...] = ()
-    gates: Gates = field(default_factory=Gates)
+    shared_state: SharedState = field(default_factory=SharedState)
     winds_down: bool = False  # When it is stopped, it ends its work at once and raises a `ToolError` that says so.
     runner: Any = None  # Runs a call in place of the function: `await runner(call, scope)` gives the call's next state.
 
@@ -193,9 +193,9 @@ class Tool(Generic[P, R]):
             changes["former_names"] = (*self.former_names, self.name)
         return _dressed(replace(self, **changes))
 
-    def check(self, arguments: dict[str, Any], limits: Limits) -> tuple[Fit, dict[str, Any]]:
+    def check(self, arguments: dict[str, Any], limits: Limits) -> tuple[Validated, dict[str, Any]]:
         """The arguments as repaired and, if they have no problems, as the typed keywords for the function."""
-        fit = Conformer(self.parameters, limits, self.aliases, near_names=self.readonly).fit(arguments, self.name)
+        fit = Validator(self.parameters, limits, self.aliases, near_names=self.readonly).fit(arguments, self.name)
         if fit.problems:
             return fit, {}
         try:
@@ -203,8 +203,8 @@ class Tool(Generic[P, R]):
         except InvalidError as error:
             if (lean := without_blanks(fit.value, error.places)).repairs:
                 with suppress(InvalidError):
-                    return Fit(lean.value, fit.repairs + lean.repairs), self.signature.shape.load(lean.value)
-            return Fit(fit.value, fit.repairs, list(error.args)), {}
+                    return Validated(lean.value, fit.repairs + lean.repairs), self.signature.shape.load(lean.value)
+            return Validated(fit.value, fit.repairs, list(error.args)), {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if self.function is None:

@@ -15,7 +15,7 @@ from ferrule.messages import NOTHING_RAN, CallRecord, CallState, Image, Message,
 from ferrule.redaction import redact, secrets_in
 from ferrule.tools import names
 from ferrule.tools.results import Rendered, read_result, render
-from ferrule.tools.signatures import is_unbound_method
+from ferrule.tools.schema.signatures import is_unbound_method
 from ferrule.tools.tool import Tool, as_tool, secret_keys_of
 
 log = logging.getLogger("ferrule.tools")

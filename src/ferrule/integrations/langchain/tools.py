@@ -11,14 +11,14 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
 from ferrule.agent.direct import call_directly
-from ferrule.agent.hooks import Watchers
+from ferrule.agent.hooks import HookSet
 from ferrule.errors import ToolError
 from ferrule.models.history import read_call
+from ferrule.plain_data.convert import as_data
+from ferrule.run import new_id
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish
-from ferrule.store.run import new_id
-from ferrule.tools.offer import Offer, Tools
 from ferrule.tools.policy import Policy
-from ferrule.tools.results import as_data
+from ferrule.tools.provider import ToolProvider, Tools
 from ferrule.tools.tool import Tool
 
 
@@ -27,18 +27,22 @@ def to_langchain(tools: Tools, *, policy: Policy | None = None, hooks: object = 
 
     A tool's context is `config["configurable"]["context"]`.
     """
-    offer, watchers = Offer(tools, policy), Watchers(hooks)
+    tool_provider, watchers = ToolProvider(tools, policy), HookSet(hooks)
     return [
-        _Governed(
-            name=tool.name, description=tool.description, args_schema=tool.parameters, offer=offer, watchers=watchers
+        _CheckedTool(
+            name=tool.name,
+            description=tool.description,
+            args_schema=tool.parameters,
+            tool_provider=tool_provider,
+            watchers=watchers,
         )
-        for tool in offer.tools
+        for tool in tool_provider.tools
     ]
 
 
-class _Governed(BaseTool):
-    offer: Offer = Field(exclude=True, repr=False)
-    watchers: Watchers = Field(exclude=True, repr=False)
+class _CheckedTool(BaseTool):
+    tool_provider: ToolProvider = Field(exclude=True, repr=False)
+    watchers: HookSet = Field(exclude=True, repr=False)
 
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
@@ -55,7 +59,7 @@ class _Governed(BaseTool):
     async def _call(self, arguments: Any, call_id: str | None, config: RunnableConfig, runtime: Runtime) -> Any:
         context = config.get("configurable", {}).get("context")
         asked = read_call(call_id or new_id(), self.name, as_data(arguments))
-        call = await call_directly(self.offer, asked, context, self.watchers, runtime)
+        call = await call_directly(self.tool_provider, asked, context, self.watchers, runtime)
         if call_id is None:
             if call.record.error:
                 raise ToolException(call.record.error)

@@ -22,7 +22,7 @@ from ferrule.messages import Image
 from ferrule.redaction import redact
 from ferrule.runtime import Runtime, shared_loop
 from ferrule.tools.context import Context
-from ferrule.tools.offer import Source
+from ferrule.tools.provider import Source
 from ferrule.tools.settings import settings_from
 from ferrule.tools.tool import Tool
 

@@ -9,15 +9,15 @@ import mcp_types as types
 from mcp.server import Server
 
 from ferrule.agent.direct import call_directly
-from ferrule.agent.hooks import Watchers
+from ferrule.agent.hooks import HookSet
 from ferrule.events import ToolProgress
 from ferrule.limits import Limits
 from ferrule.messages import ToolCall
+from ferrule.run import new_id
 from ferrule.runtime import ASYNCIO
-from ferrule.store.run import new_id
-from ferrule.tools.offer import Offer, Tools
+from ferrule.tools.arguments.parsing import UnreadableError, read_arguments
 from ferrule.tools.policy import Policy
-from ferrule.tools.reading import UnreadableError, read_arguments
+from ferrule.tools.provider import ToolProvider, Tools
 from ferrule.tools.tool import Tool
 
 
@@ -25,10 +25,10 @@ def mcp_server(
     tools: Tools, *, name: str = "ferrule", policy: Policy | None = None, context: Any = None, hooks: object = None
 ) -> Server[Any]:
     """The SDK's own server object. Each call is repaired, checked, governed and audited as a model's would be."""
-    offer, watchers = Offer(tools, policy), Watchers(hooks)
+    tool_provider, watchers = ToolProvider(tools, policy), HookSet(hooks)
 
     async def list_tools(request: Any, params: Any) -> types.ListToolsResult:
-        toolbox = await offer.toolbox(context, ASYNCIO)
+        toolbox = await tool_provider.toolbox(context, ASYNCIO)
         return types.ListToolsResult(tools=[_definition(tool) for tool in toolbox.tools if tool.function])
 
     async def call_tool(request: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -36,7 +36,7 @@ def mcp_server(
             asked = ToolCall(new_id(), params.name, *read_arguments(params.arguments, Limits()))
         except UnreadableError as error:
             asked = ToolCall(new_id(), params.name, problem=str(error))
-        call = await call_directly(offer, asked, context, watchers, ASYNCIO, _reporter(request.session))
+        call = await call_directly(tool_provider, asked, context, watchers, ASYNCIO, _reporter(request.session))
         text = types.TextContent(text=call.content.encode(errors="replace").decode())
         images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in call.images]
         return types.CallToolResult(content=[text, *images], is_error=not call.record.success)

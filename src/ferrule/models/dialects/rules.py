@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ferrule.models.backend import Replying, Request
 from ferrule.models.dialects.table import Dialect
-from ferrule.tools.schemas import Schema, rewrite
+from ferrule.tools.schema.json_schema import Schema, rewrite
 
 # A deeply indented line of code fits; a model stuck on white space does not.
 LONGEST_SPACE = 48

@@ -11,10 +11,10 @@ from typing import Any
 from ferrule.exact_json import Number
 from ferrule.limits import Limits
 from ferrule.messages import ToolCall
-from ferrule.tools.backslashes import misread_backslash
-from ferrule.tools.literals import literal_value, parse_python
-from ferrule.tools.reading import UnreadableError, backslash_problem, read_arguments, read_call, read_value
-from ferrule.tools.schemas import Schema, branches, choices, resolve, types
+from ferrule.tools.arguments.backslashes import misread_backslash
+from ferrule.tools.arguments.literals import literal_value, parse_python
+from ferrule.tools.arguments.parsing import UnreadableError, backslash_problem, read_arguments, read_call, read_value
+from ferrule.tools.schema.json_schema import Schema, branches, choices, resolve, types
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
 

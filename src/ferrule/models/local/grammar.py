@@ -9,7 +9,7 @@ from llguidance import LLMatcher, LLTokenizer
 from ferrule.errors import BadRequestError
 from ferrule.models.dialects.parser import THINKING
 from ferrule.models.dialects.rules import LONGEST_SPACE, Rules
-from ferrule.tools.schemas import Schema, rewrite
+from ferrule.tools.schema.json_schema import Schema, rewrite
 
 _TAG = re.compile(r"(<[^<>\s]+>|\[[A-Z_/]+\])")
 # Fixed separators leave no white space to run on in, and make more tokens forced.

@@ -12,7 +12,7 @@ from ferrule.models.backend import Replying
 from ferrule.models.dialects.cursor import Cursor, Scan, markers
 from ferrule.models.dialects.rules import LONGEST_SPACE, Rules
 from ferrule.models.dialects.table import HERMES, as_json
-from ferrule.tools.schemas import Schema, rewrite
+from ferrule.tools.schema.json_schema import Schema, rewrite
 
 ENVELOPE = replace(
     HERMES,

@@ -10,7 +10,7 @@ from typing import Any
 
 from ferrule.models.dialects.rules import LONGEST_SPACE, Rules
 from ferrule.models.dialects.table import as_json
-from ferrule.tools.schemas import Schema, branches, choices, resolve, types
+from ferrule.tools.schema.json_schema import Schema, branches, choices, resolve, types
 
 _SPACE = r" \t\r\n"
 _JSON = {

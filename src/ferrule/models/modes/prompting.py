@@ -12,7 +12,7 @@ from ferrule.models.backend import Request
 from ferrule.models.dialects.table import Dialect, definition
 from ferrule.models.modes.choice import Choice
 from ferrule.models.modes.small_models import few_shot
-from ferrule.tools.results import as_data
+from ferrule.plain_data.convert import as_data
 from ferrule.tools.tool import Tool
 
 _TOOLS_PROMPT = """\

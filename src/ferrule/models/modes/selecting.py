@@ -16,7 +16,7 @@ from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.dialects.table import definition
 from ferrule.models.modes.turns import ends_with_question
 from ferrule.runtime import Runtime
-from ferrule.tools.reading import read_call
+from ferrule.tools.arguments.parsing import read_call
 from ferrule.tools.search import ToolIndex, index_among
 from ferrule.tools.tool import Tool
 
@@ -30,7 +30,7 @@ class Selecting(Wrapper):
 
     async def _select(self, request: Request, search: Tool[..., Any], index: ToolIndex, runtime: Runtime) -> Replying:
         start = partial(_Selection, request, search, index)
-        selection, added = request.memo.resume(Selecting, request.tools, request.messages, start)
+        selection, added = request.prefix_cache.resume(Selecting, request.tools, request.messages, start)
         await runtime.offload(partial(selection.extend, added, request.tool_choice))
         narrowed = replace(
             request, tools=selection.declared, messages=selection.messages, known_secrets=request.secrets()

@@ -8,7 +8,7 @@ from ferrule.models.backend import Request
 from ferrule.models.wire.codec import THINKING_BUDGETS, Codec, Json
 from ferrule.models.wire.schemas import CLAUDE_STRICT, count_optional_members, strict
 from ferrule.models.wire.transcript import Transcript
-from ferrule.tools.schemas import branches, subschemas, types
+from ferrule.tools.schema.json_schema import branches, subschemas, types
 from ferrule.tools.tool import Tool
 
 _MOST_STRICT_TOOLS, _MOST_OPTIONAL, _MOST_UNIONS = 20, 24, 16  # In one request.

@@ -96,7 +96,7 @@ class Codec(ABC):
     def encode(self, request: Request) -> tuple[str, bytes, Decoder]:
         request, instruction = self._fit_choice(request)
         basis = request.instructions, request.tools, self.capabilities, len(self.disowned(request))
-        transcript, added = request.memo.resume(self, basis, request.messages, lambda: self._start(request))
+        transcript, added = request.prefix_cache.resume(self, basis, request.messages, lambda: self._start(request))
         previous = request.messages[-len(added) - 1].role if len(added) < len(request.messages) else ""
         self._write_all(added, previous, transcript)
         if instruction and request.messages[-1].role != "assistant":
@@ -164,7 +164,7 @@ class Codec(ABC):
     def disowned(self, request: Request) -> dict[int, Native]:
         """Signatures and stored state in this conversation that their issuer no longer accepts, by identity."""
         empty: Callable[[], dict[int, Native]] = dict
-        return request.memo.resume((self, "disowned"), None, (), empty)[0]
+        return request.prefix_cache.resume((self, "disowned"), None, (), empty)[0]
 
     def native(self, message: Message, disowned: Container[int]) -> Json:
         """What this same model attached to the message, unless the message was changed since."""

@@ -13,7 +13,7 @@ from ferrule.models.backend import Request
 from ferrule.models.wire.codec import THINKING_BUDGETS, Codec, Decoder, Json, Target, pruned, with_calls
 from ferrule.models.wire.schemas import inlined, is_recursive, keeping, portable
 from ferrule.models.wire.transcript import Transcript
-from ferrule.tools.schemas import branches, rewrite
+from ferrule.tools.schema.json_schema import branches, rewrite
 from ferrule.tools.tool import Tool
 
 _FOREIGN_SIGNATURE = b64encode(b"skip_thought_signature_validator").decode()  # For a call that Gemini did not sign.

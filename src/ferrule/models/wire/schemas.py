@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.tools.schemas import Schema, branches, map_children, resolve, rewrite, subschemas, types
+from ferrule.tools.schema.json_schema import Schema, branches, map_children, resolve, rewrite, subschemas, types
 
 _DEFINITIONS = ("$defs", "definitions")
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref"}

@@ -13,10 +13,10 @@ from ferrule.messages import Message, Reply, ToolCall
 from ferrule.models.backend import Request
 from ferrule.models.history import read_call
 from ferrule.models.wire.openai import arguments_text
+from ferrule.run import new_id
 from ferrule.server.bodies import read_image
 from ferrule.server.gateway.answering import Asked, declared
 from ferrule.server.replies import dumps, error_body
-from ferrule.store.run import new_id
 
 _FINISHES = {"length": "length", "refusal": "content_filter", "tool_calls": "tool_calls"}
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from ferrule.errors import FerruleError
 from ferrule.messages import Message
-from ferrule.tools.schemas import Schema, rewrite
+from ferrule.tools.schema.json_schema import Schema, rewrite
 from ferrule.tools.tool import Tool
 
 # Each expected call is {tool: {parameter: [values that are right]}}; "" among them means that it may be left out.

@@ -8,7 +8,7 @@ from typing import Any
 from ferrule.exact_json import map_numbers
 from ferrule.messages import ToolCall
 from ferrule.testing.bfcl.cases import Answer, Case
-from ferrule.tools.schemas import Schema
+from ferrule.tools.schema.json_schema import Schema
 
 _TYPES: dict[str, type] = {
     **dict.fromkeys(("string", "any"), str),

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from ferrule.messages import Message, ToolCall
-from ferrule.tools.schemas import Schema, outline, resolve
+from ferrule.tools.schema.json_schema import Schema, outline, resolve
 from ferrule.tools.tool import Tool
 
 RULES = (

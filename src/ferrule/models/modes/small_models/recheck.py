@@ -11,7 +11,7 @@ from typing import Any
 
 from ferrule.events import ArgumentDelta
 from ferrule.messages import Reply
-from ferrule.models.backend import Memo, Replying, Request
+from ferrule.models.backend import PrefixCache, Replying, Request
 from ferrule.models.dialects.rules import Ask, Rules
 from ferrule.models.modes.choice import Choice
 from ferrule.models.modes.small_models.few_shot import NO_TOOL
@@ -54,7 +54,7 @@ async def _ask_and_recheck(ask: Ask, request: Request, rules: Rules, choice: Cho
     if _is_only_calls(reply, request) and _is_doubtful(reply, request):
         doubt = _TOWARD_NO_TOOL_IF_UNTRAINED if choice.untrained else _TOWARD_NO_TOOL
         names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
-        again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, memo=Memo())
+        again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, prefix_cache=PrefixCache())
         one_name = Rules(rules.dialect, names, must_call=True, most_calls=1, bias={"no": doubt})
         picked: Reply = await last(ask(again, one_name))
         reply = replace(reply, usage=reply.usage + picked.usage)

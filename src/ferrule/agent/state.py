@@ -1,0 +1,309 @@
+"""The state of one run, and how each thing that happens changes it. No I/O."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from ferrule import exact_json
+from ferrule.agent.rules import Rules
+from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, StepFinished, ToolProgress
+from ferrule.messages import CallRecord, Message, Reply, ToolCall
+from ferrule.models.view import with_unique_ids
+from ferrule.redaction import Redactor
+from ferrule.run import Compaction, Progress, Run, Status, attach_audits
+from ferrule.tools.execution.audit import audited
+from ferrule.tools.execution.execute import Report, abandoned
+from ferrule.tools.schema.shapes import InvalidError
+from ferrule.tools.toolbox import Call
+from ferrule.usage import Usage
+
+_MOST_CORRECTIONS = 3
+_LAST_STEP = "You cannot call any more tools for this question. Answer it now, as well as you can from what you have."
+_EMPTY = "Your reply was empty. Answer in words, or call a tool."
+_MALFORMED = "Your reply could not be read, and nothing ran. Answer in words, or make a well-formed call."
+
+_spending = threading.Lock()  # Specialists on several threads add to one lead's account.
+
+
+class Ending(NamedTuple):
+    status: Status
+    reason: str | None = None
+
+
+class Notice(NamedTuple):
+    """Something that happened, for the hook of that name and for the stream."""
+
+    hook: str
+    subject: Any = None
+    event: Event | None = None
+
+
+@dataclass
+class RunState:
+    rules: Rules
+    messages: list[Message]
+    id: str
+    redactor: Redactor
+    chat_id: str = ""
+    inbox: deque[Message] = field(default_factory=deque)  # From the user, for the next gap between steps.
+    progress: Progress = field(default_factory=Progress)
+    usage: Usage = field(default_factory=Usage)
+    records: list[CallRecord] = field(default_factory=list)  # Of earlier steps.
+    reply: Reply = field(default_factory=Reply)
+    calls: list[Call] = field(default_factory=list)  # Of this step, in call order.
+    output: Any = None
+    text: str = ""
+    last_step_because: str | None = None
+    ending: Ending | None = None
+    notices: deque[Notice] = field(default_factory=deque)
+    compaction: Compaction = field(default_factory=Compaction)
+    lead: RunState | None = None  # Of a specialist, which works on the lead's call `lead_call`.
+    lead_call: str = ""
+    delegated: dict[str, Usage] = field(default_factory=dict)  # What specialists have spent on each call.
+    _announced: set[str] = field(default_factory=set)
+
+    @cached_property
+    def call_ids(self) -> set[str]:
+        """Of the whole chat, which a compacted request no longer shows."""
+        return {call.id for message in self.messages for call in message.tool_calls}
+
+    @property
+    def tool_choice(self) -> str:
+        if self.last_step_because or self.rules.tool_choice == "none":
+            return "none"
+        return "auto" if self.progress.has_called else self.rules.tool_choice
+
+    @property
+    def lineage(self) -> Iterator[RunState]:
+        """This run and those that it works for."""
+        state: RunState | None = self
+        while state:
+            yield state
+            state = state.lead
+
+    def spend(self, usage: Usage, tokens: int) -> None:
+        cost = usage.cost if any(state.rules.budget.cost for state in self.lineage) else 0
+        with _spending:
+            for state in self.lineage:
+                progress = state.progress
+                progress.tokens += tokens
+                progress.cost = None if cost is None or progress.cost is None else progress.cost + cost
+                state.usage += usage
+                if state.lead:
+                    state.lead.delegated[state.lead_call] = state.lead.delegated.get(state.lead_call, Usage()) + usage
+
+    def begin_step(self, last_because: str | None) -> None:
+        self.ending = None
+        while self.inbox:
+            self._add(self.inbox.popleft())
+        self.last_step_because = last_because
+        if last_because and self.rules.toolbox.tools:
+            self._add(_hint(_LAST_STEP))
+        self.notices.append(Notice("on_new_message", "assistant"))
+
+    def receive(self, reply: Reply) -> None:
+        if (calls := with_unique_ids(reply.tool_calls, self.call_ids)) != reply.tool_calls:
+            reply = replace(reply, tool_calls=calls)
+        self.call_ids.update(call.id for call in calls)
+        self.progress.steps += 1
+        self.progress.asking = reply.usage
+        self.reply, self.text, self._announced = reply, reply.text, set()
+        self.calls = [self._check(call, number) for number, call in enumerate(reply.tool_calls)]
+        self.redactor.secrets.update(secret for call in self.calls for secret in call.secrets)
+        if any(call.record.state != "finished" for call in self.calls):
+            self.progress.has_called, self.progress.corrections = True, 0
+        self.messages.append(reply.message)
+        if not self.calls:
+            attach_audits(self.messages, self.progress, self.records)
+        self.notices += Notice("on_reply", reply), Notice("on_end_message", self.messages[-1])
+        for index, call in enumerate(self.calls):
+            if call.record.state == "finished":
+                self.settle(index, call)
+        if not self.calls:
+            self.ending = self._judge_answer(reply)
+            self.notices.append(Notice("", event=StepFinished(self.progress.steps, reply)))
+
+    def announce(self, index: int) -> bool:
+        """False if the call was announced already."""
+        record = self.calls[index].record
+        if record.id in self._announced:
+            return False
+        self._announced.add(record.id)
+        record = replace(record, state="started", error=None)
+        self.notices.append(Notice("on_tool_call", record, CallStarted(record)))
+        return True
+
+    def start(self, index: int) -> Call:
+        self.calls[index] = self.calls[index].in_state("started")
+        return self.calls[index]
+
+    def settle(self, index: int, finished: Call) -> None:
+        if finished.record.state == "paused":
+            self.calls[index] = finished
+            return
+        self.announce(index)
+        self.calls[index] = finished = audited(finished, self.redactor)
+        if finished.exception:
+            self.notices.append(Notice("on_error", finished.exception))
+        self.notices.append(Notice("on_tool_result", finished.record, CallFinished(finished.record)))
+
+    def hear(self, report: Report) -> None:
+        """From a running tool: its progress, or a call that it made itself."""
+        if isinstance(report, ToolProgress | AgentEvent):
+            self.notices.append(Notice("", event=report))
+        elif report.state == "finished":
+            if report.agent and any(record.audit == report.audit for record in self.records):  # Before a pause.
+                return
+            self.records.append(report)
+            self.notices.append(Notice("on_tool_result", report, CallFinished(report)))
+        else:
+            self.notices.append(Notice("on_tool_call", report, CallStarted(report)))
+
+    def close_step(self) -> None:
+        """Every call has its result: write them down in call order."""
+        calls, self.calls = self.calls, []
+        for call in calls:
+            self.records.append(call.record)
+            self._add(call.message)
+        self.notices.append(Notice("", event=StepFinished(self.progress.steps, self.reply)))
+        self._note_repeats(calls)
+        if final := next((call for call in calls if call.tool and call.tool.final and call.record.success), None):
+            self.output, self.text, self.ending = final.record.result, final.content, Ending("done")
+        elif self.last_step_because:
+            self.ending = Ending("limit", self.last_step_because)
+        elif self.reply.finish_reason == "refusal":
+            self.ending = _refusal(self.reply)
+
+    def stop(self, ending: Ending) -> None:
+        """End now. Unless this is a pause, each open call gets its one result."""
+        if ending.status != "paused" and self.calls:
+            for index, call in enumerate(self.calls):
+                if call.record.state in ("started", "paused") or (call.in_doubt and call.record.state != "finished"):
+                    # One that has been set going again is past the state that `inner` holds.
+                    stopped = replace(call, inner=None) if call.record.state == "started" else call
+                    for record in Run("", "paused", unfinished=[call.record], inner=_inner([stopped])).pending:
+                        unrun = Call(record, call.tool).refused(f"the run ended first. {ending.reason}")
+                        self.hear(audited(unrun, self.redactor).record)
+                    self.settle(index, interrupted(stopped, "was cancelled"))
+                elif call.record.state != "finished":
+                    self.settle(index, call.refused(f"the run ended first. {ending.reason}"))
+            self.close_step()
+        self.ending = ending
+        attach_audits(self.messages, self.progress, [*self.records, *(call.record for call in self.calls)])
+
+    def snapshot(self, context: Any = None) -> Run:
+        status, reason = self.ending or Ending("cancelled")
+        finished = [call for call in self.calls if call.record.state == "finished"]
+        return Run(
+            self.text,
+            status,
+            reason,
+            self.output,
+            [*self.records, *(call.record for call in finished)],
+            self.usage,
+            [*self.messages, *(call.message for call in finished)],
+            [call.record for call in self.calls if call.record.state != "finished"],
+            replace(self.progress, outcomes=set(self.progress.outcomes), step_is_open=bool(self.calls)),
+            context,
+            self.id,
+            self.chat_id,
+            _inner(self.calls),
+            self.compaction,
+        )
+
+    def _add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.notices += Notice("on_new_message", message.role), Notice("on_end_message", message)
+
+    def _check(self, asked: ToolCall, number: int) -> Call:
+        rules, choice = self.rules, self.tool_choice
+        if number >= rules.limits.calls_per_step:
+            return Call.of(asked).refused(f"a step may make at most {rules.limits.calls_per_step} calls.")
+        if choice == "none":
+            return Call.of(asked).refused("calls are not allowed now. Answer in words.")
+        call = rules.toolbox.check(asked, rules.limits)
+        if choice not in ("auto", "required", call.record.name):
+            return call.refused(f"call {choice} first.")
+        return call
+
+    def _judge_answer(self, reply: Reply) -> Ending | None:
+        if reply.finish_reason == "refusal":
+            return _refusal(reply)
+        if reply.finish_reason == "length":
+            return Ending("limit", "The reply was cut off by the model's token limit. Raise max_tokens.")
+        complaint = self._complaint(reply)
+        if self.last_step_because:
+            return Ending("limit", self.last_step_because)
+        if complaint is None:
+            return Ending("done")
+        self.progress.corrections += 1
+        if self.progress.corrections > _MOST_CORRECTIONS:
+            return Ending("limit", f"The model was corrected {_MOST_CORRECTIONS} times in vain: {complaint}")
+        self._add(_hint(complaint))
+        return None
+
+    def _complaint(self, reply: Reply) -> str | None:
+        if reply.finish_reason in ("malformed", "interrupted"):
+            return _MALFORMED
+        if (choice := self.tool_choice) not in ("auto", "none"):
+            return f"Call {'one of the tools' if choice == 'required' else choice} before you answer."
+        if not reply.text.strip():
+            return _EMPTY
+        try:
+            self.output = self.rules.output and self.rules.output.read(reply.text, self.rules.limits)
+        except InvalidError as error:
+            return str(error)
+        return None
+
+    def _note_repeats(self, calls: list[Call]) -> None:
+        progress = self.progress
+        outcomes = {_digest(call) for call in calls if not (call.tool and call.tool.polling and call.record.success)}
+        if outcomes:
+            progress.stale_steps = progress.stale_steps + 1 if outcomes <= progress.outcomes else 0
+            progress.outcomes |= outcomes
+
+
+def interrupted(call: Call, why: str) -> Call:
+    """The result of a call that will not go on. Of a specialist that was only waiting, all is known."""
+    if call.inner is None or call.inner.status != "paused" or _has_started_call(call.inner):
+        return abandoned(call, why)
+    waiting = ", ".join(dict.fromkeys(record.name for record in call.inner.pending))
+    unrun = f" while {waiting} waited for a decision, so that did not run" if waiting else ""
+    done = ", ".join(dict.fromkeys(record.name for record in call.inner.calls if record.ran))
+    return call.failed(
+        f"{call.record.name} {why}{unrun}. {f'It had already run {done}.' if done else 'It ran nothing.'}"
+    )
+
+
+def _has_started_call(run: Run) -> bool:
+    return any(
+        _has_started_call(run.inner[record.id]) if record.id in run.inner else record.state == "started"
+        for record in run.unfinished
+    )
+
+
+def _inner(calls: list[Call]) -> dict[str, Run]:
+    return {call.record.id: call.inner for call in calls if call.inner and call.record.state != "finished"}
+
+
+def _hint(text: str) -> Message:
+    return Message("user", text, metadata={"hint": True})
+
+
+def _refusal(reply: Reply) -> Ending:
+    return Ending(
+        "refused", f"The model or its provider refused ({reply.api_metadata.get('finish_reason', 'refusal')})."
+    )
+
+
+def _digest(call: Call) -> str:
+    said = exact_json.dumps([call.record.name, call.record.arguments], sort_keys=True) + call.content
+    return blake2b(
+        b"".join([said.encode(errors="replace"), *(image.data for image in call.images)]), digest_size=8
+    ).hexdigest()

@@ -1,0 +1,80 @@
+"""Decides what a run does next, from its recorded state alone."""
+
+from dataclasses import dataclass
+
+from ferrule.agent.state import Ending, RunState
+from ferrule.tools.toolbox import Call
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    last_because: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    indexes: list[int]
+
+
+class Wait:
+    """For a running call."""
+
+
+class CloseStep:
+    """Every call has its result."""
+
+
+def next_action(state: RunState) -> Ask | Start | Wait | CloseStep | Ending:
+    rules, progress = state.rules, state.progress
+    if state.calls and all(call.record.state == "finished" for call in state.calls):
+        return CloseStep()
+    # A message that came in while the model was answering deserves an answer too.
+    if state.ending and not (state.ending.status == "done" and state.inbox):
+        return state.ending
+    if spent := next(filter(None, map(_spent, state.lineage)), None):
+        return Ending("limit", spent)
+    if ready := _startable(state):
+        return Start(ready)
+    if any(call.record.state == "started" for call in state.calls):
+        return Wait()
+    if state.calls:
+        return Ending("paused", "A call waits for a decision. See run.pending, then resume.")
+    if progress.stale_steps >= rules.limits.repeats:
+        return Ask(f"The model kept repeating a call to {state.records[-1].name} that gave the same result.")
+    if progress.steps >= rules.max_steps:
+        return Ask(f"The run reached its limit of {rules.max_steps} steps.")
+    return Ask()
+
+
+def _spent(state: RunState) -> str | None:
+    budget, progress = state.rules.budget, state.progress
+    if budget.seconds is not None and progress.seconds >= budget.seconds:
+        return f"The run used up its time budget of {budget.seconds:g} s."
+    if budget.tokens is not None and progress.tokens >= budget.tokens:
+        return f"The run used up its budget of {budget.tokens:,} tokens."
+    if budget.cost is not None and progress.cost is None:
+        return "The run has a budget in money, but the model's price is unknown. Use Budget(tokens=) instead."
+    if budget.cost is not None and (progress.cost or 0) >= budget.cost:
+        return f"The run used up its budget of ${budget.cost:g}."
+    return None
+
+
+def _startable(state: RunState) -> list[int]:
+    """A call that runs alone waits for all before it, and all after it wait for it."""
+    room = state.rules.limits.concurrent_calls - sum(call.record.state == "started" for call in state.calls)
+    ready: list[int] = []
+    first = True
+    for index, call in enumerate(state.calls):
+        if call.record.state == "finished":
+            continue
+        alone = state.rules.parallel_tool_calls is False or _runs_alone(call)
+        if call.record.state == "ready" and (first or not alone):
+            ready.append(index)
+        if alone:
+            break
+        first = False
+    return ready[:room]
+
+
+def _runs_alone(call: Call) -> bool:
+    return call.tool is not None and (call.tool.sequential or call.tool.inline)

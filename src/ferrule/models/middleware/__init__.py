@@ -1,0 +1,1 @@
+"""Ferrule's own middleware around a model."""

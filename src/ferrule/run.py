@@ -1,0 +1,139 @@
+"""The account of one run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
+
+from ferrule import exact_json
+from ferrule.copies import detached
+from ferrule.errors import FerruleError
+from ferrule.lazy import adapter_for
+from ferrule.messages import CallRecord, Message
+from ferrule.plain_data.convert import as_data
+from ferrule.usage import Usage
+
+Status: TypeAlias = Literal["done", "paused", "limit", "refused", "cancelled"]
+
+FORMAT_VERSION = 1
+INTERRUPTED = "The run has not ended. If its process has died, resume it."
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a run has used up. A resumed run goes on from here, so a pause resets no limit."""
+
+    steps: int = 0
+    tokens: int = 0
+    seconds: float = 0
+    cost: float | None = 0  # Kept only under a budget for it. None once a price is unknown.
+    has_called: bool = False
+    corrections: int = 0  # Replies in a row that had to be sent back whole.
+    stale_steps: int = 0  # Steps in a row that only repeated earlier calls, with their earlier results.
+    outcomes: set[str] = field(default_factory=set)  # Digests of each call with its result.
+    asking: Usage = field(default_factory=Usage)  # Of the latest reply.
+    step_is_open: bool = False  # Its results are not yet part of the history.
+
+
+@dataclass(frozen=True, slots=True)
+class Compaction:
+    """How much of a long history the model is spared. The counts are of messages from its start."""
+
+    shortened: int = 0
+    summarised: int = 0
+    summary: str = ""
+    result_chars: int | None = None  # For the newer results, where even those did not fit.
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """`messages` is the whole conversation; `calls` and `usage` are this run's own."""
+
+    text: str
+    status: Status
+    reason: str | None = None
+    output: Any = None
+    calls: list[CallRecord] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    messages: list[Message] = field(default_factory=list, repr=False)
+    unfinished: list[CallRecord] = field(default_factory=list, repr=False)  # The pending calls, and those behind them.
+    progress: Progress = field(default_factory=Progress, repr=False)
+    context: Any = field(default=None, repr=False, compare=False)  # Never saved.
+    id: str = field(default="", repr=False)
+    chat_id: str = field(default="", repr=False)
+    inner: dict[str, Run] = field(default_factory=dict, repr=False)  # Specialists' runs, by unfinished call.
+    compaction: Compaction = field(default_factory=Compaction, repr=False)
+
+    @property
+    def pending(self) -> list[CallRecord]:
+        """The calls that wait for a decision."""
+        waiting = []
+        for call in self.unfinished:
+            call = replace(call, arguments=detached(call.arguments))  # Changing what is shown decides nothing.
+            waiting += [call] if call.state in ("needs_approval", "needs_result") else []
+            waiting += [beneath(call, own) for own in self.inner[call.id].pending] if call.id in self.inner else []
+        return waiting
+
+    @property
+    def audits(self) -> list[dict[str, Any]]:
+        return [call.audit for call in self.calls]
+
+    @property
+    def history_length(self) -> int:
+        """Of `messages`, without the results of a step that is still open."""
+        if not (self.unfinished or self.progress.step_is_open):
+            return len(self.messages)
+        return next(at for at in reversed(range(len(self.messages))) if self.messages[at].role == "assistant") + 1
+
+    @property
+    def steps(self) -> int:
+        return self.progress.steps
+
+    def to_json(self) -> str:
+        """Results and output are saved as JSON-like data. The text holds real arguments, so keep it private."""
+        fields = adapter_for(Run).dump_python(self._plain(), exclude={"context"})
+        return exact_json.dumps({"version": FORMAT_VERSION, **fields}, default=_as_json)
+
+    def _plain(self) -> Run:
+        calls = [replace(call, result=as_data(call.result), display=as_data(call.display)) for call in self.calls]
+        inner = {id: run._plain() for id, run in self.inner.items()}
+        return replace(self, output=as_data(self.output), calls=calls, inner=inner, context=None)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Run:
+        try:
+            fields = exact_json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+            if (version := fields["version"]) > FORMAT_VERSION:
+                raise FerruleError(f"This run was saved by a newer Ferrule (format {version}). Upgrade to open it.")
+            whole = exact_json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+            run: Run = adapter_for(Run).validate_python(exact_json.loads(whole))
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise FerruleError("This is not a saved run. Pass the whole text that Run.to_json() gave.") from error
+        return run
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def beneath(call: CallRecord, own: CallRecord) -> CallRecord:
+    """A specialist's own call, as the lead that made `call` knows it."""
+    id, parent = f"{call.id}.{own.id}", f"{call.id}.{own.parent}" if own.parent else call.id
+    audit = own.audit and own.audit | {"id": id, "parent": parent}
+    return replace(own, id=id, parent=parent, agent=own.agent or call.name, audit=audit)
+
+
+def attach_audits(messages: list[Message], progress: Progress, records: list[CallRecord]) -> None:
+    """To the run's last assistant message, if it has one."""
+    if progress.steps:
+        at = next(at for at in reversed(range(len(messages))) if messages[at].role == "assistant")
+        audits = [record.audit for record in records if record.state == "finished"]
+        if messages[at].metadata.get("tool_call_audits") != audits:
+            messages[at] = replace(messages[at], metadata=messages[at].metadata | {"tool_call_audits": audits})
+
+
+def _as_json(value: Any) -> Any:
+    from base64 import urlsafe_b64encode
+
+    return urlsafe_b64encode(value).decode() if isinstance(value, bytes) else sorted(value)

@@ -1,0 +1,63 @@
+"""One run's events, kept once for all readers. A reader holds only its place and one batch, however slow it is."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from ferrule.run import new_id
+from ferrule.server.schemas import Shape
+
+Numbered = tuple[str, Shape]  # An event's id, and the event.
+
+_DELTAS = ("text", "reasoning", "arguments")
+_MOST_PROGRESS, _BATCH, _HEARTBEAT_SECONDS = 5000, 100, 15
+
+
+class EventLog:
+    def __init__(self, owner: str | None, start: Shape) -> None:
+        self.key, self.owner = new_id(), owner
+        self.events = [start]
+        self.closed = False
+        self._progress = 0
+        self._news = asyncio.Event()
+
+    def add(self, event: Shape) -> None:
+        self._progress += event["type"] == "progress"
+        if event["type"] != "progress" or self._progress <= _MOST_PROGRESS:
+            self.events.append(event)
+            self._news.set()
+
+    def close(self) -> None:
+        self.closed = True
+        self._news.set()
+
+    def place_after(self, event_id: str | None) -> int | None:
+        key, _, number = (event_id or "").partition(":")
+        known = key == self.key and number.isdecimal() and len(number) < 12 and int(number) < len(self.events)
+        return int(number) + 1 if known else None
+
+    async def read(self, place: int = 0) -> AsyncIterator[list[Numbered]]:
+        """Batches, in which text that has piled up is joined. The first comes at once, even if it is empty."""
+        if place == len(self.events):
+            yield []
+        while place < len(self.events) or not self.closed:
+            if place == len(self.events):
+                self._news.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                        await self._news.wait()
+            batch = self.events[place : place + _BATCH]
+            if batch or not self.closed:
+                yield self._joined(batch, place)
+            place += len(batch)
+
+    def _joined(self, batch: list[Shape], first: int) -> list[Numbered]:
+        joined: list[Numbered] = []
+        for number, event in enumerate(batch, first):
+            if joined and event["type"] in _DELTAS and (last := joined[-1][1]) | {"text": ""} == event | {"text": ""}:
+                event = event | {"text": last["text"] + event["text"]}
+                joined.pop()
+            joined.append((f"{self.key}:{number}", event))
+        return joined

@@ -1,0 +1,93 @@
+"""The loop's objects as the JSON that clients get."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+from ferrule import events
+from ferrule.messages import CallRecord, Message
+from ferrule.plain_data.convert import as_data
+from ferrule.run import Run
+from ferrule.tools.results import render, shorten
+from ferrule.tools.tool import Tool
+from ferrule.usage import Usage
+
+Shape = dict[str, Any]
+
+_LONGEST_RESULT = 50_000  # In events and snapshots. The messages route gives results whole.
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "cost")
+
+
+def of_event(event: events.Event) -> Shape:
+    match event:
+        case events.TextDelta(text):
+            return {"type": "text", "text": text}
+        case events.ReasoningDelta(text):
+            return {"type": "reasoning", "text": text}
+        case events.ArgumentDelta(index, name, text):
+            return {"type": "arguments", "index": index, "name": name, "text": text}
+        case events.CallStarted(call):
+            return {"type": "call_started", "call": of_call(call)}
+        case events.CallFinished(call):
+            return {"type": "call_finished", "call": of_call(call)}
+        case events.ToolProgress(call_id, message, fraction):
+            return {"type": "progress", "call_id": call_id, "message": str(message), "fraction": as_data(fraction)}
+        case events.StepFinished(step, reply):
+            return {"type": "step_finished", "step": step, "usage": of_usage(reply.usage)}
+        case events.AgentEvent(call_id, agent, inner):
+            return of_event(inner) | {"parent": call_id, "agent": agent}
+
+
+def of_call(call: CallRecord) -> Shape:
+    """A finished call's arguments are its audit's, with secrets masked. One that waits needs its real ones."""
+    plain = ("id", "name", "state", "success", "error", "duration_ms", "cached", "parent", "agent")
+    text = render(call.result)[0] if call.success else ""
+    return {name: getattr(call, name) for name in plain} | {
+        "arguments": call.audit.get("arguments", call.arguments),
+        "repairs": list(call.repairs),
+        "result": as_data(call.result) if len(text) <= _LONGEST_RESULT else shorten(text, _LONGEST_RESULT),
+        "display": as_data(call.display),
+    }
+
+
+def of_run(run: Run) -> Shape:
+    return {name: getattr(run, name) for name in ("id", "chat_id", "status", "reason", "text", "steps")} | {
+        "output": as_data(run.output),
+        "calls": list(map(of_call, run.calls)),
+        "pending": list(map(of_call, run.pending)),
+        "usage": of_usage(run.usage),
+    }
+
+
+def of_message(message: Message, *, whole: bool) -> Shape:
+    shortened = message.role == "tool" and not whole
+    return {name: getattr(message, name) for name in ("role", "reasoning", "tool_call_id", "tool_name", "is_error")} | {
+        "content": shorten(message.content, _LONGEST_RESULT) if shortened else message.content,
+        "images": [image.data_url for image in message.images],
+        "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls],
+        "hint": bool(message.metadata.get("hint")),
+    }
+
+
+def of_tool(tool: Tool[..., Any]) -> Shape:
+    plain = ("name", "description", "parameters", "returns", "category", "readonly")
+    return {name: getattr(tool, name) for name in plain} | {"approval": bool(tool.approval or tool.imposed_approvals)}
+
+
+def of_usage(usage: Usage) -> Shape:
+    return {name: getattr(usage, name) for name in _COUNTS}
+
+
+def of_summary(summary: Any) -> Shape:
+    """Any of the store's summaries."""
+    values = {field.name: getattr(summary, field.name) for field in fields(summary)}
+    return {
+        name: value.isoformat()
+        if isinstance(value, datetime)
+        else of_usage(value)
+        if isinstance(value, Usage)
+        else value
+        for name, value in values.items()
+    }

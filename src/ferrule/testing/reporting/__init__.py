@@ -1,0 +1,1 @@
+"""A suite's results, for people and for programs."""

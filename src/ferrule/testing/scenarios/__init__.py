@@ -1,0 +1,1 @@
+"""Conversations to try, and what to expect of them."""

@@ -1,0 +1,158 @@
+"""Holds a scenario's conversation, through the same loop as production, and checks it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ferrule.agent.agent import Agent
+from ferrule.agent.approvals import Approve, Deny
+from ferrule.agent.config import AgentConfig
+from ferrule.agent.subagents import Specialist
+from ferrule.agent.variation import varied
+from ferrule.errors import FerruleError
+from ferrule.models.model import Model
+from ferrule.testing.faults import with_faults
+from ferrule.testing.mocks import declared_tools, mocked, with_mocks
+from ferrule.testing.scenarios.checks import Check
+from ferrule.testing.scenarios.judge import judge
+from ferrule.testing.scenarios.offline_model import offline_model
+from ferrule.testing.scenarios.outcome import Outcome, Verdict
+from ferrule.testing.scenarios.scenario import Scenario
+from ferrule.testing.scenarios.simulated_user import SimulatedUser, scripted_user, simulated_user
+from ferrule.testing.scenarios.transcript import Transcript
+from ferrule.testing.scripted import ScriptedModel
+from ferrule.tools.names import suggestion
+from ferrule.tools.tool import Tool
+
+
+def simulate(scenario: Scenario) -> Outcome:
+    outcome = Outcome(scenario.name, model_name(scenario), scripted=model_name(scenario) == "scripted")
+    transcript = Transcript(outcome, ())
+    try:
+        agent = _agent(scenario)
+        helpers = [scenario.interlocutor_model if scenario.interlocutor_prompt else None]
+        helpers += [scenario.judge_model for check in scenario.checks if check.kind == "judge"]
+        helped = [_helper_model(scenario, named) for named in helpers if named]
+        outcome.scripted = outcome.scripted and not any(map(_is_real, [*_models(agent._setup), *helped]))
+        transcript = Transcript(outcome, agent.tools)
+        _require_checked_tools(scenario, agent)
+        _converse(scenario, agent, transcript)
+        unsaid = [] if any(check.kind == "status" for check in scenario.checks) else [Check("status", "done")]
+        outcome.verdicts = [_verdict(check, scenario, outcome) for check in (*unsaid, *scenario.checks)]
+    except FerruleError as error:
+        outcome.error = str(error)
+    statuses = {verdict.status for verdict in outcome.verdicts}
+    outcome.status = "error" if outcome.error or "error" in statuses else "failed" if "failed" in statuses else "passed"
+    transcript.mask()
+    return outcome
+
+
+def model_name(scenario: Scenario) -> str:
+    if not scenario.use_real_llm:
+        return "scripted"
+    model = scenario.model or (scenario.agent.model if scenario.agent else "no model")
+    return model if isinstance(model, str) else model.spec
+
+
+def _own_model(scenario: Scenario) -> Model:
+    if isinstance(scenario.model, str):
+        return Model(scenario.model, **scenario.options)
+    if not (model := scenario.model or (scenario.agent and scenario.agent.model)):
+        raise FerruleError("The scenario has no model. Give it one, pass --model, or set use_real_llm to false.")
+    return model
+
+
+def _helper_model(scenario: Scenario, named: str | Model | None) -> Model | None:
+    """For the simulated user or the judge: the one named, or else the scenario's own."""
+    if isinstance(named, ScriptedModel) or not scenario.use_real_llm:
+        return named if isinstance(named, ScriptedModel) else None
+    if named is None or named == scenario.model:
+        return _own_model(scenario)
+    return named if isinstance(named, Model) else Model(named)
+
+
+def _agent(scenario: Scenario) -> Agent:
+    declared = [mocked(tool) for tool in declared_tools(scenario.functions or [])]
+    agent = scenario.agent or Agent(ScriptedModel([]), [*scenario.tools, *declared])
+    agent = with_mocks(agent, scenario.mock_function_outputs)
+    mocks = {*scenario.mock_function_outputs, *(tool.name for tool in declared)}
+    if not scenario.use_real_llm:
+        specialists = [name for name, setup in _specialists(agent.tools) if any(map(_is_real, _models(setup)))]
+        if specialists:
+            raise FerruleError(f"With use_real_llm off, mock the specialists too: {', '.join(specialists)}.")
+        offered = [tool for tool in agent.tools if tool.name in mocks]
+        models: list[Model] = [offline_model(offered) if scenario.script is None else ScriptedModel(scenario.script)]
+    else:
+        models = [_own_model(scenario)] if scenario.model or not scenario.agent else list(agent._setup.models)
+    if scenario.faults:
+        models = [with_faults(model, *(() if scenario.faults is True else scenario.faults)) for model in models]
+    prompt = {} if scenario.system_prompt is None else {"instructions": scenario.system_prompt}
+    return varied(agent, models=models, store=None, **prompt)  # A test must not write to the real journal.
+
+
+def _specialists(tools: Iterable[Tool[..., Any]]) -> Iterator[tuple[str, AgentConfig]]:
+    for tool in tools:
+        if isinstance(tool.runner, Specialist):
+            yield tool.name, tool.runner.setup
+        elif tool.runner:  # A mocked chain runs none of its steps.
+            yield from _specialists(tool.parts)
+
+
+def _models(setup: AgentConfig) -> Iterator[Model]:
+    yield from setup.models
+    for _, specialist in _specialists(setup.tool_provider.tools):
+        yield from _models(specialist)
+
+
+def _is_real(model: Model | None) -> bool:
+    return model is not None and not isinstance(model, ScriptedModel)
+
+
+def _require_checked_tools(scenario: Scenario, agent: Agent) -> None:
+    """A check that a misspelt tool is not called could never fail."""
+    names = list(_tool_names(agent._setup))
+    for name in (name for check in scenario.checks for name in check.tool_names if name not in names):
+        raise FerruleError(f"A check names the tool {name!r}, which the agent does not have.{suggestion(name, names)}")
+
+
+def _tool_names(setup: AgentConfig) -> Iterator[str]:
+    """Denied tools and specialists' tools too, since their calls are recorded as well."""
+    for tool in setup.tool_provider.listed():
+        yield tool.name
+        yield from _tool_names(tool.runner.setup) if isinstance(tool.runner, Specialist) else ()
+
+
+def _converse(scenario: Scenario, agent: Agent, transcript: Transcript) -> None:
+    outcome, chat, user = transcript.outcome, agent.chat(context=scenario.context), _user(scenario)
+    said: str | None = scenario.first_user_message
+    decision = Approve() if scenario.approve else Deny()
+    while said is not None:
+        outcome.total_turns += 1
+        try:
+            run = transcript.follow(chat.stream(said))
+            while scenario.approve is not None and (asking := [c for c in run.pending if c.state == "needs_approval"]):
+                run = transcript.follow(chat.stream({call.id: decision for call in asking}))
+        except FerruleError as error:
+            if error.run:
+                transcript.close_turn(error.run)
+            raise
+        transcript.close_turn(run)
+        said = user(outcome) if run.status == "done" and outcome.total_turns < scenario.turns else None
+
+
+def _user(scenario: Scenario) -> SimulatedUser:
+    if not scenario.interlocutor_prompt:
+        return scripted_user(scenario.user_turns)
+    if model := _helper_model(scenario, scenario.interlocutor_model):
+        return simulated_user(scenario.interlocutor_prompt, model)
+    return lambda outcome: f"Scripted message {outcome.total_turns + 1}."
+
+
+def _verdict(check: Check, scenario: Scenario, outcome: Outcome) -> Verdict:
+    try:
+        model = _helper_model(scenario, scenario.judge_model) if check.kind == "judge" else None
+        fault = judge(check.value, outcome, model) if model else check.fault(outcome)
+    except FerruleError as error:
+        return Verdict(str(check), "error", str(error))
+    return Verdict(str(check), "passed" if fault is None else "failed", fault or "")

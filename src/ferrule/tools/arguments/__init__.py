@@ -1,0 +1,1 @@
+"""Parses, repairs and validates a call's arguments."""

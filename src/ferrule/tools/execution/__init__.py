@@ -1,0 +1,1 @@
+"""Runs a checked call, through its middleware."""

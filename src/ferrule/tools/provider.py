@@ -1,0 +1,104 @@
+"""Which tools are on offer at one step of one run."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from ferrule.errors import FerruleError
+from ferrule.runtime import Runtime
+from ferrule.tools.context import Context
+from ferrule.tools.policy import Policy
+from ferrule.tools.schema.signatures import takes_context
+from ferrule.tools.search import searchable_if_many
+from ferrule.tools.tool import Tool, as_tool
+from ferrule.tools.toolbox import Toolbox
+
+
+class Source(ABC):
+    """Tools that can change while a run goes on."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Tool[..., Any]]: ...
+
+    @abstractmethod
+    async def current(self, context: Any, runtime: Runtime) -> Sequence[Callable[..., Any]]: ...
+
+
+Tools: TypeAlias = Iterable[Callable[..., Any] | Source]
+
+
+class ToolProvider:
+    def __init__(self, tools: Tools, policy: Policy | None) -> None:
+        if callable(tools) or isinstance(tools, str):
+            raise FerruleError("tools= takes a list. Write tools=[my_function].")
+        if not isinstance(policy, Policy | None):
+            raise FerruleError('policy= takes a Policy, such as Policy(deny=["delete_*"]) or Policy.from_file().')
+        entries = [tools] if isinstance(tools, Source) else tools
+        self._entries = [entry if isinstance(entry, Source) else as_tool(entry) for entry in entries]
+        self.policies = (policy,) if policy else ()
+        self.patterns = policy.patterns if policy else ()
+        plain = [entry for entry in self._entries if isinstance(entry, Tool)]
+        self.varies = len(plain) < len(self._entries) or any(tool.when for tool in plain)
+        self.fixed = _toolbox(plain, self.policies)
+        self._latest: tuple[object, list[Tool[..., Any]]] = None, []
+        self._shown: tuple[object, Toolbox] = None, self.fixed
+        if policy:
+            policy.warn_of_misspellings(plain)
+
+    @property
+    def tools(self) -> tuple[Tool[..., Any], ...]:
+        """All that the policy allows now, whatever the context."""
+        return _toolbox(self.listed(), self.policies).tools if self.varies else self.fixed.tools
+
+    def listed(self) -> list[Tool[..., Any]]:
+        """Denied tools too."""
+        return [tool for entry in self._entries for tool in (entry if isinstance(entry, Source) else [entry])]
+
+    async def toolbox(self, context: Any, runtime: Runtime, inherited: tuple[Policy, ...] = ()) -> Toolbox:
+        """The same object for as long as nothing changes, so that a request's prefix is encoded once."""
+        if not self.varies and not inherited:
+            return self.fixed
+        listed: list[Callable[..., Any]] = []
+        for entry in self._entries:
+            listed += await entry.current(context, runtime) if isinstance(entry, Source) else [entry]
+        basis, tools = self._latest
+        if basis != listed:
+            self._latest = _, tools = listed, [as_tool(function) for function in listed]
+        shown = [
+            tool
+            for tool in tools
+            if not tool.when or await from_context(tool.when, f"The when= of {tool.name}", context, runtime)
+        ]
+        basis, toolbox = self._shown
+        if basis != (shown, inherited):
+            self._shown = _, toolbox = (shown, inherited), _toolbox(shown, (*self.policies, *inherited))
+        return toolbox
+
+
+def _toolbox(tools: list[Tool[..., Any]], policies: Sequence[Policy]) -> Toolbox:
+    denied = []
+    for policy in policies:
+        verdicts = [(tool, policy.allows(tool)) for tool in tools]
+        denied += [tool for tool, allowed in verdicts if not allowed]
+        tools = [policy.apply_to(tool) for tool, allowed in verdicts if allowed]
+    return Toolbox(searchable_if_many(Toolbox(tools)).tools, denied)
+
+
+def call_with_context(function: Callable[[Any], Any], context: Any) -> Any:
+    return function(Context(context) if takes_context(function) else context)
+
+
+async def from_context(function: Callable[[Any], Any], role: str, context: Any, runtime: Runtime) -> Any:
+    """Call one of the caller's functions of a run's context."""
+    try:
+        value = call_with_context(function, context)
+        return await runtime.resolve(value) if inspect.isawaitable(value) else value
+    except FerruleError:
+        raise
+    except Exception as error:
+        raise FerruleError(
+            f"{role} raised {type(error).__name__}. It gets one argument: the run's context=."
+        ) from error

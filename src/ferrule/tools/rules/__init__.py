@@ -1,0 +1,1 @@
+"""The caller's guards and approval rules."""

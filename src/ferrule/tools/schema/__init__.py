@@ -1,0 +1,1 @@
+"""A tool's parameters, as JSON Schema and as Python types."""
