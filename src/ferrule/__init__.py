@@ -10,18 +10,20 @@ from ferrule.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ferrule.agent.agent import Agent
-    from ferrule.agent.approvals import Approve, Deny
     from ferrule.agent.chat import Chat
     from ferrule.agent.definitions import load_agents
     from ferrule.agent.hooks import Hooks
+    from ferrule.agent.run_info import RunInfo
     from ferrule.errors import (
         AuthenticationError,
         BadRequestError,
+        CallRefusedError,
         ChatBusyError,
         ContextTooLongError,
         FerruleError,
         NetworkError,
         NoSuchChatError,
+        OutcomeUnknownError,
         OverloadedError,
         ProviderError,
         QuotaError,
@@ -41,12 +43,18 @@ if TYPE_CHECKING:
     )
     from ferrule.limits import Budget, Limits
     from ferrule.messages import CallRecord, Image, Message, Reply, ToolCall
+    from ferrule.models.backend import Backend
     from ferrule.models.dialects import parse_calls
     from ferrule.models.model import Model
+    from ferrule.models.request import Request
+    from ferrule.models.settings import ModelSettings
+    from ferrule.models.specs import register_provider
     from ferrule.run import Run
     from ferrule.store.store import Store
     from ferrule.tools.composition import chain, fixed, prefixed
     from ferrule.tools.context import Context
+    from ferrule.tools.decisions import Approve, Deny
+    from ferrule.tools.execution.request import ToolRequest
     from ferrule.tools.policy import Policy
     from ferrule.tools.preloaded import as_context
     from ferrule.tools.registry import Registry
@@ -61,10 +69,12 @@ __all__ = [
     "Approve",
     "ArgumentDelta",
     "AuthenticationError",
+    "Backend",
     "BadRequestError",
     "Budget",
     "CallFinished",
     "CallRecord",
+    "CallRefusedError",
     "CallStarted",
     "Chat",
     "ChatBusyError",
@@ -77,8 +87,10 @@ __all__ = [
     "Limits",
     "Message",
     "Model",
+    "ModelSettings",
     "NetworkError",
     "NoSuchChatError",
+    "OutcomeUnknownError",
     "OverloadedError",
     "Policy",
     "ProviderError",
@@ -87,8 +99,10 @@ __all__ = [
     "ReasoningDelta",
     "Registry",
     "Reply",
+    "Request",
     "Result",
     "Run",
+    "RunInfo",
     "StepFinished",
     "Store",
     "StoreError",
@@ -97,6 +111,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "ToolProgress",
+    "ToolRequest",
     "Usage",
     "as_context",
     "chain",
@@ -104,6 +119,7 @@ __all__ = [
     "load_agents",
     "parse_calls",
     "prefixed",
+    "register_provider",
     "searchable",
     "tool",
 ]
@@ -111,9 +127,10 @@ __all__ = [
 _HOMES = {
     "agent.agent": "Agent",
     "agent.chat": "Chat",
-    "agent.approvals": "Approve Deny",
+    "agent.run_info": "RunInfo",
     "agent.hooks": "Hooks",
     "errors": "AuthenticationError BadRequestError ContextTooLongError FerruleError NetworkError OverloadedError "
+    "CallRefusedError OutcomeUnknownError "
     "ChatBusyError NoSuchChatError ProviderError QuotaError RateLimitError StoreError ToolError",
     "events": "AgentEvent ArgumentDelta CallFinished CallStarted ReasoningDelta StepFinished TextDelta ToolProgress",
     "limits": "Budget Limits",
@@ -124,6 +141,12 @@ _HOMES = {
     "agent.definitions": "load_agents",
     "store.store": "Store",
     "tools.composition": "chain fixed prefixed",
+    "tools.decisions": "Approve Deny",
+    "tools.execution.request": "ToolRequest",
+    "models.backend": "Backend",
+    "models.request": "Request",
+    "models.settings": "ModelSettings",
+    "models.specs": "register_provider",
     "tools.policy": "Policy",
     "tools.registry": "Registry",
     "tools.context": "Context",

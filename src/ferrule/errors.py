@@ -12,6 +12,18 @@ class FerruleError(Exception):
 class ToolError(FerruleError):
     """What a tool raises to tell the model something. The model reads the whole message."""
 
+    retryable = False  # Whether a tool's `retries` apply to it.
+
+
+class CallRefusedError(ToolError):
+    """A call was not run. Middleware raises it to refuse one, and the model is told that nothing ran."""
+
+
+class OutcomeUnknownError(ToolError):
+    """A call timed out or was cancelled, and may have had its effect."""
+
+    job: Any = None  # A future that is done once the tool has really ended.
+
 
 class StoreError(FerruleError):
     """The journal could not be read or written."""
@@ -39,6 +51,7 @@ class ProviderError(FerruleError):
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
+        self.said = message  # The provider's own words, without what Ferrule adds to them.
         self.status = status
         self.request_id = request_id
         self.retry_after = retry_after

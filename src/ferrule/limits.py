@@ -29,6 +29,7 @@ class Limits:
     result_chars: int = 50_000
     repeats: int = 2
     agent_depth: int = 5
+    requests_per_step: int = 20
 
     def __post_init__(self) -> None:
         _require_positive(self)

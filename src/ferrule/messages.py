@@ -6,7 +6,7 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from ferrule.errors import FerruleError
@@ -17,6 +17,7 @@ FinishReason: TypeAlias = Literal["stop", "tool_calls", "length", "refusal", "ma
 CallState: TypeAlias = Literal["proposed", "needs_approval", "needs_result", "ready", "started", "paused", "finished"]
 
 NOTHING_RAN = "Nothing ran"  # How the error of a refused call begins, in the history and in the journal.
+EDITED = "took the arguments as the user edited them"
 
 _IMAGE_SIGNATURES = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.S)
 
@@ -149,8 +150,17 @@ class CallRecord:
     parent: str | None = field(default=None, repr=False)
     agent: str | None = field(default=None, repr=False)  # The specialist that made the call.
     audit: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # Once it is finished.
+    # Stored formats hold these two as words, in `error` and `repairs`.
+    refused: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})  # Nothing ran.
+    edited: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})  # By whoever approved.
 
     @property
     def ran(self) -> bool:
-        """Whether the call is finished and reached its tool."""
-        return self.state == "finished" and not (self.error or "").startswith(NOTHING_RAN)
+        """Whether the call is finished and was not refused."""
+        return self.state == "finished" and not self.refused
+
+
+def as_stored(record: CallRecord) -> CallRecord:
+    """A record that was read from storage, with the flags that its words stand for."""
+    refused = record.error is not None and record.error.startswith(NOTHING_RAN)
+    return replace(record, refused=refused, edited=EDITED in record.repairs)

@@ -10,14 +10,13 @@ from ferrule import exact_json
 from ferrule.copies import detached
 from ferrule.errors import FerruleError
 from ferrule.lazy import adapter_for
-from ferrule.messages import CallRecord, Message
+from ferrule.messages import CallRecord, Message, as_stored
 from ferrule.plain_data.convert import as_data
 from ferrule.usage import Usage
 
 Status: TypeAlias = Literal["done", "paused", "limit", "refused", "cancelled"]
 
 FORMAT_VERSION = 1
-INTERRUPTED = "The run has not ended. If its process has died, resume it."
 
 
 @dataclass(slots=True)
@@ -64,6 +63,7 @@ class Run:
     chat_id: str = field(default="", repr=False)
     inner: dict[str, Run] = field(default_factory=dict, repr=False)  # Specialists' runs, by unfinished call.
     compaction: Compaction = field(default_factory=Compaction, repr=False)
+    interrupted: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})  # It has no end.
 
     @property
     def pending(self) -> list[CallRecord]:
@@ -110,7 +110,12 @@ class Run:
             run: Run = adapter_for(Run).validate_python(exact_json.loads(whole))
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise FerruleError("This is not a saved run. Pass the whole text that Run.to_json() gave.") from error
-        return run
+        return run._as_stored()
+
+    def _as_stored(self) -> Run:
+        calls, unfinished = (list(map(as_stored, records)) for records in (self.calls, self.unfinished))
+        inner = {id: run._as_stored() for id, run in self.inner.items()}
+        return replace(self, calls=calls, unfinished=unfinished, inner=inner)
 
 
 def new_id() -> str:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
@@ -33,6 +32,8 @@ class Job(Protocol[T_co]):
     def result(self) -> T_co: ...
     def cancel(self) -> bool: ...
     def cancelled(self) -> bool: ...
+    def done(self) -> bool: ...
+    def exception(self) -> BaseException | None: ...
     def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
 
 
@@ -48,7 +49,6 @@ class Mailbox(Protocol[T]):
 class Runtime(Protocol):
     blocking: bool
 
-    async def sleep(self, seconds: float) -> None: ...
     def mailbox(self) -> Mailbox[Any]: ...
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> Job[T]:
@@ -80,9 +80,6 @@ class _BlockingMailbox(Generic[T]):
 
 class Blocking:
     blocking = True
-
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
 
     def mailbox(self) -> Mailbox[Any]:
         return _BlockingMailbox()
@@ -142,11 +139,6 @@ class Asyncio:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()  # The loop holds its tasks only weakly.
 
-    async def sleep(self, seconds: float) -> None:
-        import asyncio
-
-        await asyncio.sleep(seconds)
-
     def mailbox(self) -> Mailbox[Any]:
         return _AsyncMailbox()
 
@@ -201,6 +193,21 @@ def iterate(items: AsyncGenerator[T]) -> Generator[T]:
         finish(items.aclose())
 
 
+async def first_done(runtime: Runtime, *jobs: Job[Any], timeout: float | None = None) -> Job[Any] | None:
+    """The job that ends first, or None when the time is up."""
+    mailbox: Mailbox[Job[Any]] = runtime.mailbox()
+    for job in jobs:
+        job.add_done_callback(mailbox.put)
+    return await mailbox.get(timeout)
+
+
+def following(stop: Future[None]) -> Future[None]:
+    """A signal to stop that is given when `stop` is, and can also be given by itself."""
+    own: Future[None] = Future()
+    stop.add_done_callback(lambda _: own.cancel())
+    return own
+
+
 async def last(items: AsyncGenerator[Any]) -> Any:
     """Run a stream to its end, for its final item."""
     final = None
@@ -214,8 +221,8 @@ _work: SimpleQueue[Callable[[], None]] = SimpleQueue()
 _idle_threads = threading.Semaphore(0)
 
 
-def in_thread(function: Callable[[], T]) -> Future[T]:
-    """Call `function` on a reused daemon thread. An executor's threads would let a hung tool block exit."""
+def as_work(function: Callable[[], T]) -> tuple[Callable[[], None], Future[T]]:
+    """What another thread can call to run `function` with this one's context variables, and its outcome."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     variables = copy_context()
@@ -226,6 +233,12 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
+    return work, future
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Call `function` on a reused daemon thread. An executor's threads would let a hung tool block exit."""
+    work, future = as_work(function)
     _work.put(work)
     if not _idle_threads.acquire(blocking=False):
         threading.Thread(target=_serve, name="ferrule-worker", daemon=True).start()

@@ -1,1 +1,1 @@
-"""The loop, its driver and chats."""
+"""The loop, its runner and chats."""

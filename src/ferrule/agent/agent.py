@@ -3,40 +3,51 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Sequence
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Callable, Generator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, cast
 
-from ferrule.agent.approvals import Decisions, bound_to
+from ferrule.agent.active_run import AsyncEvents
+from ferrule.agent.approvals import bound_to
 from ferrule.agent.chat import Chat
 from ferrule.agent.config import AgentConfig, Instructions
 from ferrule.agent.hooks import HookSet
 from ferrule.agent.output import Output
-from ferrule.agent.rules import Rules
-from ferrule.agent.streams import AsyncEvents
 from ferrule.agent.subagents import Specialist, task_function
 from ferrule.errors import FerruleError
 from ferrule.events import Event
 from ferrule.limits import Budget, Limits
 from ferrule.messages import Prompt
+from ferrule.middleware import read_middleware
 from ferrule.models.history import History, read_history
-from ferrule.models.model import Model
+from ferrule.models.model import Model, as_model
 from ferrule.run import Run
+from ferrule.tools.decisions import Decisions
+from ferrule.tools.names import suggestion
+from ferrule.tools.options import Options
 from ferrule.tools.policy import Policy
 from ferrule.tools.provider import ToolProvider, Tools
-from ferrule.tools.tool import Options, Tool, tool
+from ferrule.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
     from ferrule.store.store import Store
 
+Models: TypeAlias = str | Model | Sequence[str | Model]
+
 
 class Agent:
-    """Immutable, so one agent can serve many threads and tasks. Given several models, it falls back through them."""
+    """A model with tools. It is immutable, so one agent can serve many threads and tasks.
 
-    __slots__ = ("_setup",)
+    Given several models, it falls back through them. The manual's page on agents explains each argument.
+    """
+
+    __slots__ = ("_arguments", "_config")
 
     def __init__(
         self,
-        model: str | Model | Sequence[str | Model],
+        model: Models,
         tools: Tools | None = None,
         *,
         name: str = "agent",
@@ -51,11 +62,10 @@ class Agent:
         store: Store | str | os.PathLike[str] | None = None,
         context_factory: Callable[[Chat], Any] | None = None,
         hooks: object = None,
+        middleware: Sequence[object] = (),
     ) -> None:
-        listed: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
-        models = tuple(entry if isinstance(entry, Model) else Model(entry) for entry in listed)
-        if not models:
-            raise FerruleError("An agent needs at least one model.")
+        given = dict(locals())
+        models = _models(model)
         if not isinstance(max_steps, int) or max_steps < 1:
             raise FerruleError(f"max_steps must be a whole number of at least 1, not {max_steps!r}.")
         if not (isinstance(instructions, str | None) or callable(instructions)):
@@ -63,43 +73,71 @@ class Agent:
         budget = Budget(cost=budget) if isinstance(budget, int | float) else budget
         if not isinstance(budget, Budget | None) or not isinstance(limits, Limits | None):
             raise FerruleError("budget= takes a Budget or US dollars, and limits= takes a Limits.")
-        bound = models[0].binding
-        tool_provider = ToolProvider(bound.tools if tools is None else tools, policy)
-        tool_choice = tool_choice or (bound.tool_choice if tools is None else "auto")
-        if not tool_provider.varies:
-            tool_provider.fixed.require_choice(tool_choice)
-        rules = Rules(
-            tool_provider.fixed,
-            None if output in (None, str) else Output(output),
-            tool_choice,
-            bound.parallel_tool_calls if parallel_tool_calls is None else parallel_tool_calls,
-            max_steps,
-            budget or Budget(),
-            limits or Limits(),
+        bound, hook_set, middleware = models[0].binding, HookSet(hooks), read_middleware(middleware)
+        config = self._config = AgentConfig(
+            name=name,
+            models=models,
+            tool_provider=ToolProvider(bound.tools if tools is None else tools, policy),
+            instructions=instructions or "",
+            output=None if output in (None, str) else Output(output),
+            tool_choice=tool_choice or (bound.tool_choice if tools is None else "auto"),
+            parallel_tool_calls=bound.parallel_tool_calls if parallel_tool_calls is None else parallel_tool_calls,
+            max_steps=max_steps,
+            budget=budget or Budget(),
+            limits=limits or Limits(),
+            store=_opened(store),
+            context_factory=context_factory,
+            hooks=hook_set,
+            middleware=(*middleware, *hook_set.middleware),
         )
-        hooks = HookSet(hooks)
-        self._config = AgentConfig(
-            name, models, instructions or "", hooks, rules, tool_provider, _opened(store), context_factory
-        )
+        if not config.tool_provider.varies:
+            config.tool_provider.fixed.require_choice(config.tool_choice)
+        del given["self"]
+        # A copy shares what was opened or read here, and keeps the tools that came with the model.
+        opened = {"model": models, "tools": config.tool_provider.entries, "store": config.store}
+        choices = {"tool_choice": config.tool_choice, "parallel_tool_calls": config.parallel_tool_calls}
+        self._arguments: dict[str, Any] = given | opened | choices | {"middleware": middleware}
 
     def __repr__(self) -> str:
         return f"Agent({self.model.spec!r}, tools=[{', '.join(each.name for each in self.tools)}])"
 
     @property
-    def model(self) -> Model:
-        return self._config.models[0]
-
-    @property
-    def tools(self) -> tuple[Tool[..., Any], ...]:
-        return self._config.tool_provider.tools
-
-    @property
     def name(self) -> str:
+        """What the journal, traces and other agents know it by."""
         return self._config.name
 
     @property
+    def model(self) -> Model:
+        """The first of its `models`."""
+        return self._config.models[0]
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        """The models that it falls back through."""
+        return tuple(self._config.models)
+
+    @property
+    def tools(self) -> tuple[Tool[..., Any], ...]:
+        """The tools that its policy allows."""
+        return self._config.tool_provider.tools
+
+    @property
     def store(self) -> Store | None:
+        """Its journal, if it has one."""
         return self._config.store
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """What it was made with, by name, such as `arguments["middleware"]` or the `tools` before any policy."""
+        return MappingProxyType(self._arguments)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these arguments changed. This agent stays as it is."""
+        for key in changes.keys() - self._arguments.keys():
+            raise FerruleError(f"An agent has no argument {key!r}.{suggestion(key, self._arguments)}")
+        other = copy(self)
+        Agent.__init__(other, **self._arguments | changes)
+        return other
 
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[Options]
@@ -117,45 +155,84 @@ class Agent:
     def chat(
         self, id: str | None = None, *, context: Any = None, history: History | None = None, owner: str | None = None
     ) -> Chat:
-        """With a store, the chat of that id, which is new if there is none. With `owner`, it must be theirs."""
-        return Chat(self._config, Run("", "done", messages=read_history(history or ())), context, id, owner)
+        """A conversation. With a store, it is the chat of that id, or a new one. With `owner`, it must be theirs."""
+        return Chat(self._config, _start(history), context, id, owner)
 
     def run(
-        self, prompt: Prompt, *, history: History | None = None, context: Any = None, tool_choice: str | None = None
+        self,
+        prompt: Prompt,
+        *,
+        history: History | None = None,
+        context: Any = None,
+        tool_choice: str | None = None,
+        model: Models | None = None,
     ) -> Run:
-        """The loop, to its end. It needs no event loop, and so also works inside one."""
-        return self.chat(context=context, history=history).ask(prompt, tool_choice=tool_choice)
+        """Answer one question, with `model` in place of its own if one is given. It needs no event loop."""
+        return self._one_off(history, context, model).ask(prompt, tool_choice=tool_choice)
 
     async def arun(
-        self, prompt: Prompt, *, history: History | None = None, context: Any = None, tool_choice: str | None = None
+        self,
+        prompt: Prompt,
+        *,
+        history: History | None = None,
+        context: Any = None,
+        tool_choice: str | None = None,
+        model: Models | None = None,
     ) -> Run:
-        return await self.chat(context=context, history=history).aask(prompt, tool_choice=tool_choice)
+        """`run`, to await."""
+        return await self._one_off(history, context, model).aask(prompt, tool_choice=tool_choice)
 
     def stream(
-        self, prompt: Prompt, *, history: History | None = None, context: Any = None, tool_choice: str | None = None
+        self,
+        prompt: Prompt,
+        *,
+        history: History | None = None,
+        context: Any = None,
+        tool_choice: str | None = None,
+        model: Models | None = None,
     ) -> Generator[Event | Run]:
         """Events, and last the `Run`. Leaving the loop cancels the run."""
-        return self.chat(context=context, history=history).stream(prompt, tool_choice=tool_choice)
+        return self._one_off(history, context, model).stream(prompt, tool_choice=tool_choice)
 
     def astream(
-        self, prompt: Prompt, *, history: History | None = None, context: Any = None, tool_choice: str | None = None
+        self,
+        prompt: Prompt,
+        *,
+        history: History | None = None,
+        context: Any = None,
+        tool_choice: str | None = None,
+        model: Models | None = None,
     ) -> AsyncEvents:
-        return self.chat(context=context, history=history).astream(prompt, tool_choice=tool_choice)
+        """`stream`, for `async for`."""
+        return self._one_off(history, context, model).astream(prompt, tool_choice=tool_choice)
 
     def resume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
         """Go on from a pause. A run that was loaded from JSON needs its context again."""
         return self._paused(run, context).resume(bound_to(run, decisions))
 
     async def aresume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
+        """`resume`, to await."""
         return await self._paused(run, context).aresume(bound_to(run, decisions))
+
+    def _one_off(self, history: History | None, context: Any, model: Models | None) -> Chat:
+        config = self._config if model is None else replace(self._config, models=_models(model))
+        return Chat(config, _start(history), context, is_private=True)
 
     def _paused(self, run: Run, context: Any) -> Chat:
         if context is None and not self._config.context_factory:
             context = run.context
-        if self.store is None:
-            return Chat(self._config, run, context, run.chat_id or None)
         # The journal decides, so that a run which is resumed twice runs its calls once.
-        return self.chat(run.chat_id or None, context=context)
+        return Chat(self._config, _start(None) if self.store else run, context, run.chat_id or None, is_private=True)
+
+
+def _models(given: Models) -> tuple[Model, ...]:
+    if not (models := tuple(map(as_model, cast(Any, given if isinstance(given, list | tuple) else [given])))):
+        raise FerruleError("An agent needs at least one model.")
+    return models
+
+
+def _start(history: History | None) -> Run:
+    return Run("", "done", messages=read_history(history or ()))
 
 
 def _opened(store: Store | str | os.PathLike[str] | None) -> Store | None:

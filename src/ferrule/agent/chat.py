@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import inspect
 import threading
+import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Mapping
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    aclosing,
+    asynccontextmanager,
+    contextmanager,
+)
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from ferrule.agent.approvals import Decisions, dropped, resumed
+from ferrule.agent.active_run import ActiveRun, AsyncEvents
+from ferrule.agent.approvals import dropped, resumed
 from ferrule.agent.config import AgentConfig
 from ferrule.agent.recording import Recorder, if_plain
 from ferrule.agent.runner import Runner
 from ferrule.agent.state import RunState
-from ferrule.agent.streams import AsyncEvents
 from ferrule.errors import ChatBusyError, FerruleError
 from ferrule.events import Event
 from ferrule.messages import CallRecord, Message, Prompt, user_message
-from ferrule.models.backend import PrefixCache
+from ferrule.models.request import PrefixCache
 from ferrule.redaction import Redactor, members_of
-from ferrule.run import INTERRUPTED, Run, new_id
+from ferrule.run import Run, new_id
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
+from ferrule.tools.decisions import Decisions
 
 if TYPE_CHECKING:
     from ferrule.store.journal import Writer
@@ -32,32 +41,45 @@ _LONGEST_TITLE = 80
 
 
 class Chat:
-    """Made by `Agent.chat`. It takes one question at a time; `steer` and `cancel` may be called from any thread."""
+    """A conversation, made by `Agent.chat`. It takes one question at a time.
+
+    It has an `id` and an `owner`. `steer` and `cancel` may be called from any thread while it answers.
+    """
 
     def __init__(
-        self, config: AgentConfig, start: Run, context: Any, id: str | None = None, owner: str | None = None
+        self,
+        config: AgentConfig,
+        start: Run,
+        context: Any,
+        id: str | None = None,
+        owner: str | None = None,
+        *,
+        is_private: bool = False,
     ) -> None:
         self.id = new_id() if id is None else id
         self.owner = owner
         self._config = config
         self._run = start
         self._context = context
+        # Nobody can cancel a chat that only `Agent.run` holds, and a context factory is handed the chat.
+        self._is_private = is_private and config.context_factory is None
         self._inbox: deque[Message] = deque()
         self._prefix_cache = PrefixCache()
         self._redactor = Redactor(config.tool_provider.patterns)
         self._searched = 0  # So many messages, for secrets.
         self._lock = threading.RLock()
-        self._runner: Runner | None = None
+        self._active: ActiveRun | None = None
         self._journal = config.store.journal(self.id, owner) if config.store else None
-        self._writer: Writer | None = None
         self._length: int | None = 0  # Of the journal, as this object knows it.
 
     @property
     def messages(self) -> list[Message]:
+        """The whole conversation so far."""
         return list(self._current().messages)
 
     @property
     def pending(self) -> list[CallRecord]:
+        """The calls that wait for a decision."""
         return self._current().pending
 
     @property
@@ -67,10 +89,11 @@ class Chat:
         return latest if latest.id else None
 
     def ask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
-        """Calls that were still pending are not run: the user has moved on."""
+        """Answer a question. Calls that were still pending are not run: the user has moved on."""
         return cast(Run, finish(last(self._begin(user_message(prompt), BLOCKING, tool_choice))))
 
     async def aask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
+        """`ask`, to await."""
         return cast(Run, await last(self._begin(user_message(prompt), ASYNCIO, tool_choice)))
 
     def stream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> Generator[Event | Run]:
@@ -78,15 +101,17 @@ class Chat:
         return iterate(self._begin(_opening(prompt), BLOCKING, tool_choice, stream=True))
 
     def astream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> AsyncEvents:
+        """`stream`, for `async for`."""
         events = self._begin(_opening(prompt), ASYNCIO, tool_choice, stream=True)
-        assert self._runner is not None
-        return AsyncEvents(events, self._runner.abandon)
+        assert self._active is not None
+        return AsyncEvents(events, self._active.close)
 
     def resume(self, decisions: Decisions | None = None) -> Run:
         """Go on from a pause or, with no decisions, from where a dead process left off."""
         return finish(self._resume(decisions, BLOCKING))
 
     async def aresume(self, decisions: Decisions | None = None) -> Run:
+        """`resume`, to await."""
         return await self._resume(decisions, ASYNCIO)
 
     def steer(self, prompt: Prompt) -> None:
@@ -94,13 +119,20 @@ class Chat:
         self._inbox.append(user_message(prompt))
 
     def cancel(self) -> None:
-        """End the current run, which returns with the status `cancelled`."""
-        if self._runner:
-            self._runner.cancel()
+        """End the current run, whatever it is waiting for. It returns with the status `cancelled`."""
+        if active := self._active:
+            active.stop.cancel()
+
+    def ask_once(self, prompt: Message, run_id: str) -> Run:
+        """For a worker, which may be given one run again: begin it or go on with it. Not a public name."""
+        latest = self._current()
+        if latest.id == run_id:
+            return self.resume() if latest.interrupted else latest
+        return cast(Run, finish(last(self._begin(prompt, BLOCKING, run_id=run_id))))
 
     async def _resume(self, decisions: Decisions | None, runtime: Runtime) -> Run:
         # Whoever recovers a chat cannot know whether its process died just before the end or just after.
-        if decisions is None and not (self._runner and self._runner.is_working):
+        if decisions is None and not (self._active and self._active.is_working):
             latest = await runtime.offload(lambda: self.run)
             if latest and latest.status != "paused":
                 return latest
@@ -116,33 +148,54 @@ class Chat:
         run_id: str | None = None,
     ) -> AsyncGenerator[Event | Run]:
         with self._lock:
-            if self._runner and self._runner.is_working:
+            if self._active and self._active.is_working:
                 raise ChatBusyError(
                     "This chat is still answering. Wait for it, or add to that run with chat.steer(...)."
                 )
-            if self._runner:  # Perhaps a stream that its reader has left.
-                self._runner.abandon()
+            if self._active:  # Perhaps a stream that its reader has left.
+                self._active.close()
             self._remember()
-            opener = partial(self._open, opening, tool_choice, run_id or new_id())
-            self._runner = Runner(self._config, opener, runtime, stream, self._context, self._prefix_cache)
-            return self._runner.events()
+            active = self._active = ActiveRun(stream)
+            events = self._events(active, opening, runtime, tool_choice or self._config.tool_choice, run_id or new_id())
+            active.events = weakref.ref(events)
+            return events
+
+    async def _events(
+        self, active: ActiveRun, opening: Message | Decisions, runtime: Runtime, tool_choice: str, run_id: str
+    ) -> AsyncGenerator[Event | Run]:
+        if active.is_closed:
+            return
+        async with AsyncExitStack() as exits:
+            try:
+                await self._hold(active, runtime, run_id)
+                context = await self._find_context(exits, runtime)
+                state, recorder = await self._open(opening, tool_choice, run_id, context, active.writer, runtime)
+                stop = None if self._is_private else active.stop
+                runner = Runner(state, runtime, context, active.stream, stop, recorder, self._prefix_cache)
+                await runner.check_decisions()
+                active.runner = runner
+                async with aclosing(runner.events()) as events:
+                    async for event in events:
+                        yield event
+            finally:
+                await runtime.offload(active.close) if active.writer else active.close()
+        yield runner.snapshot()
 
     def _remember(self) -> None:
         """Take over what the run that is over has left."""
-        runner, writer = self._runner, self._writer
-        if runner and runner.is_open:
-            self._run = runner.snapshot()
-            if writer:
+        active, self._active = self._active, None
+        if active and active.runner:
+            self._run = active.runner.snapshot()
+            if self._run.status in ("cancelled", "limit"):  # A request that was given up may still be using it.
+                self._prefix_cache = PrefixCache()
+            if writer := active.writer:
                 self._length = None if writer.failure or writer.unwritten else writer.length
-        self._runner = self._writer = None
 
     def _current(self) -> Run:
         with self._lock:
-            if self._runner and self._runner.is_open and not self._runner.is_closed:
-                return self._runner.snapshot()
-            if self._runner and self._runner.is_closed:
+            if self._active and self._active.is_closed:
                 self._remember()
-            return self._refresh()
+            return self._active.runner.snapshot() if self._active and self._active.runner else self._refresh()
 
     def _refresh(self) -> Run:
         """Catch up with other writers, if there were any."""
@@ -158,59 +211,57 @@ class Chat:
                 self._run, self._length, self._searched = replay(entries, self.id), len(entries), 0
         return self._run
 
-    def _hold(self, writer: Writer) -> None:
+    async def _hold(self, active: ActiveRun, runtime: Runtime, run_id: str) -> None:
+        if self._journal:
+            from ferrule.store.journal import Writer
+
+            active.writer = Writer(self._journal)
+            await runtime.offload(partial(self._catch_up, active.writer))
+        if self._run.id == run_id:
+            raise ChatBusyError("Another worker has begun this run.")
+
+    def _catch_up(self, writer: Writer) -> None:
         writer.open()
         with self._lock:
             self._refresh()
             writer.length = self._length or 0
 
-    async def _open(self, opening: Message | Decisions, tool_choice: str | None, run_id: str, runner: Runner) -> None:
-        if self._journal:
-            from ferrule.store.journal import Writer
-
-            runner.writer = self._writer = Writer(self._journal)
-            await runner.runtime.offload(partial(self._hold, self._writer))
-        latest, writer = self._run, self._writer
-        if latest.id == run_id:
-            raise ChatBusyError("Another worker has begun this run.")
-        await self._find_context(runner)
-        rules = await runner.rules(tool_choice)
+    async def _open(
+        self,
+        opening: Message | Decisions,
+        tool_choice: str,
+        run_id: str,
+        context: Any,
+        writer: Writer | None,
+        runtime: Runtime,
+    ) -> tuple[RunState, Recorder | None]:
+        config, latest = self._config, self._run
+        toolbox = await config.tool_provider.toolbox(context, runtime)
+        toolbox.require_choice(tool_choice)
         calls = (call for message in latest.messages[self._searched :] for call in message.tool_calls)
-        self._redactor.learn(
-            [members_of(runner.context), *(call.arguments for call in calls)], rules.toolbox.secret_keys
-        )
+        self._redactor.learn([members_of(context), *(call.arguments for call in calls)], toolbox.secret_keys)
         self._searched = len(latest.messages)
+        state = RunState(config, toolbox, [], run_id, self._redactor, tool_choice, self.id, self._inbox)
         if not isinstance(opening, Message):
-            state = resumed(latest, opening, rules, self._redactor)
-            runner.recorder = Recorder(writer, "", latest) if writer else None
-        else:
-            if latest.status == "paused":
-                given_up = dropped(latest, rules, self._redactor)
-                if writer:
-                    Recorder(writer, "", latest).collect(given_up)
-                latest = given_up.snapshot()
-            steered = [self._inbox.popleft() for _ in range(len(self._inbox))]
-            compaction = replace(latest.compaction, result_chars=None)
-            state = RunState(
-                rules, [*latest.messages, *steered, opening], run_id, self._redactor, compaction=compaction
-            )
+            return resumed(latest, opening, state), Recorder(writer, "", latest) if writer else None
+        if latest.status == "paused":
+            given_up = dropped(latest, state)
             if writer:
-                self._record_new_run(writer, latest, opening, runner)
-        state.inbox, state.chat_id = self._inbox, self.id
-        await runner.adopt(state)
+                Recorder(writer, "", latest).collect(given_up)
+            latest = given_up.snapshot()
+        state.messages = [*latest.messages, *(self._inbox.popleft() for _ in range(len(self._inbox))), opening]
+        state.compaction = replace(latest.compaction, result_chars=None)
+        if writer is None:
+            return state, None
+        kept = None if config.context_factory and self._context is None else if_plain(context)
+        begun = {"agent": config.name, "model": config.models[0].spec, "context": kept}
+        writer.title = " ".join(self._redactor.summary(opening.content, _LONGEST_TITLE).split())
+        return state, Recorder(writer, "", latest if writer.length else Run("", "done"), begun=begun)
 
-    def _record_new_run(self, writer: Writer, latest: Run, prompt: Message, runner: Runner) -> None:
-        config = self._config
-        begun = {"agent": config.name, "model": config.models[0].spec, "context": None}
-        begun["context"] = None if config.context_factory and self._context is None else if_plain(runner.context)
-        runner.recorder = Recorder(writer, "", latest if writer.length else Run("", "done"), begun=begun)
-        writer.title = " ".join(self._redactor.summary(prompt.content, _LONGEST_TITLE).split())
-
-    async def _find_context(self, runner: Runner) -> None:
-        factory, runtime = self._config.context_factory, runner.runtime
+    async def _find_context(self, exits: AsyncExitStack, runtime: Runtime) -> Any:
+        factory = self._config.context_factory
         if self._context is not None or factory is None:
-            runner.context = self._run.context if self._context is None else self._context
-            return
+            return self._run.context if self._context is None else self._context
         if inspect.isgeneratorfunction(factory):
             factory = contextmanager(factory)
         elif inspect.isasyncgenfunction(factory):
@@ -219,21 +270,14 @@ class Chat:
             made = factory(self)
             made = await runtime.resolve(made) if inspect.isawaitable(made) else made
             if isinstance(made, AbstractContextManager):
-                made = runner.exits.enter_context(made)
+                made = exits.enter_context(made)
             elif isinstance(manager := made, AbstractAsyncContextManager):
                 made = await runtime.resolve(manager.__aenter__())
-                runner.exits.push_async_exit(lambda *failure: runtime.resolve(manager.__aexit__(*failure)))
+                exits.push_async_exit(lambda *failure: runtime.resolve(manager.__aexit__(*failure)))
         except Exception as error:
             said = f"The context_factory raised {type(error).__name__}. It gets one argument: the chat."
             raise FerruleError(said) from error
-        runner.context = made
-
-    def _see_through(self, run_id: str, prompt: Message) -> Run:
-        """For a worker, which may be told to do the same run again: begin it or go on with it, but only once."""
-        latest = self._current()
-        if latest.id == run_id:
-            return self.resume() if latest.reason == INTERRUPTED else latest
-        return cast(Run, finish(last(self._begin(prompt, BLOCKING, run_id=run_id))))
+        return made
 
 
 def _opening(prompt: Prompt | Decisions) -> Message | Decisions:

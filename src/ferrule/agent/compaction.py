@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from ferrule import exact_json
-from ferrule.agent.compaction import RunState
-from ferrule.errors import ContextTooLongError, ProviderError
+from ferrule.agent.state import RunState
+from ferrule.errors import ContextTooLongError
 from ferrule.messages import Message, Reply
-from ferrule.models.backend import PrefixCache, Replying, Request
-from ferrule.models.middleware.fallback import Fallback
+from ferrule.models.request import CallNext, PrefixCache, Request
 from ferrule.models.tokens import estimate_tokens
 from ferrule.run import Compaction
-from ferrule.runtime import Runtime, last
 from ferrule.tools.results import shorten
 
 log = logging.getLogger("ferrule.agent")
@@ -32,107 +28,109 @@ _SUMMARISE = (
 )
 
 
-@dataclass
-class Compacting:
-    inner: Fallback
-    state: RunState
-    spend: Callable[[Request, Reply], None]
-    _sizes: PrefixCache = field(default_factory=PrefixCache)
+class Compactor:
+    """A middleware. What it has given up is kept with the run, so the request's prefix stays the same."""
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        window = await self._window(runtime)
-        if window and (size := self._size(request, window)) > window * (_NEARLY_FULL - _MOST_PREAMBLE):
+    needs_event_loop = False
+
+    def __init__(self, state: RunState) -> None:
+        self._state, self._sizes = state, PrefixCache()
+
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        window = (await request.model.capabilities(request.runtime)).context_window
+        # What is kept counts messages from the start, so it does not fit a history that a middleware has trimmed.
+        is_whole = len(request.messages) >= len(self._state.messages)
+        fitting = _Fitting(
+            request, call_next, window, self._sizes, self._state.compaction if is_whole else Compaction()
+        )
+        try:
+            return await fitting.ask()
+        finally:
+            if is_whole:
+                self._state.compaction = fitting.compaction
+
+
+@dataclass
+class _Fitting:
+    request: Request
+    call_next: CallNext
+    window: int | None
+    sizes: PrefixCache
+    compaction: Compaction
+
+    async def ask(self) -> Reply:
+        request, window = self.request, self.window
+        if window and (size := self._size()) > window * (_NEARLY_FULL - _MOST_PREAMBLE):
             # Of many tools only some are sent, and no compaction would make room for them anyway.
             preamble = min(estimate_tokens(Request((), request.instructions, request.tools)), window * _MOST_PREAMBLE)
             if size + preamble > window * _NEARLY_FULL:
-                await self._compact(request, window, window * _ROOMY - preamble, runtime)
+                await self._compact(window * _ROOMY - preamble)
         while True:
-            view = self._view(request, window)
             try:
-                async with aclosing(self.inner.respond(view, runtime)) as events:
-                    async for event in events:
-                        yield event
-                return
+                return await self.call_next(self._view())
             except ContextTooLongError:
-                if not await self._compact(request, window, self._size(request, window) * _ROOMY, runtime):
+                if not request.attempts_left or not await self._compact(self._size() * _ROOMY):
                     raise
 
-    async def _window(self, runtime: Runtime) -> int | None:
-        try:
-            return await self.inner.models[0].context_window(runtime)
-        except ProviderError:
-            if len(self.inner.models) == 1:
-                raise
-            return None  # The request itself will fall back.
+    def _size(self) -> int:
+        return estimate_tokens(Request(self._view().messages, prefix_cache=self.sizes))
 
-    def _size(self, request: Request, window: int | None) -> int:
-        return estimate_tokens(Request(self._view(request, window).messages, prefix_cache=self._sizes))
-
-    def _view(self, request: Request, window: int | None) -> Request:
-        compaction = self.state.compaction
-        if not (window or compaction.shortened or compaction.result_chars):
+    def _view(self) -> Request:
+        request, window, kept, history = self.request, self.window, self.compaction, self.request.messages
+        if not (window or kept.shortened or kept.result_chars):
             return request
-        history = request.messages
-        shown, added = request.prefix_cache.resume(
-            Compacting, (compaction, window), history, lambda: _opening(history, compaction)
-        )
+        shown, added = request.prefix_cache.resume(Compactor, (kept, window), history, lambda: _opening(history, kept))
         longest = min(request.limits.result_chars, window or request.limits.result_chars)
         for at, message in enumerate(added, len(history) - len(added)):
-            if at >= compaction.summarised:
-                limit = (
-                    _OLD_RESULT_CHARS if at < compaction.shortened else min(longest, compaction.result_chars or longest)
-                )
-                shown.append(_shortened(message, limit, keep_images=at >= compaction.shortened))
+            if at >= kept.summarised:
+                limit = _OLD_RESULT_CHARS if at < kept.shortened else min(longest, kept.result_chars or longest)
+                shown.append(_shortened(message, limit, keep_images=at >= kept.shortened))
         return replace(request, messages=shown)
 
-    async def _compact(self, request: Request, window: int | None, room: float, runtime: Runtime) -> bool:
+    async def _compact(self, room: float) -> bool:
         """Gives up the least that makes the request fit `room` tokens. False if there is nothing left to give up."""
-        state, history = self.state, request.messages
-        size = partial(self._size, request, window)
+        history, size, start = self.request.messages, self._size, self.compaction.summarised
         before = size()
         # A cut falls only before a message that is not a result, so no call is parted from its own.
-        cuts = [at for at, message in enumerate(history) if message.role != "tool" and at > state.compaction.summarised]
+        cuts = [at for at, message in enumerate(history) if message.role != "tool" and at > start]
         if cuts:
-            state.compaction = replace(state.compaction, shortened=cuts[-1])
+            self.compaction = replace(self.compaction, shortened=cuts[-1])
         if cuts and size() > room:
-            cut = self._cut(request, cuts, room)
-            if any(message.role == "assistant" for message in history[state.compaction.summarised : cut]):
-                old = history[state.compaction.summarised : cut]
-                summary = await self._summary(old, request, int(room), runtime)
-                state.compaction = replace(state.compaction, summarised=cut, summary=summary)
+            old = history[start : (cut := self._cut(cuts, room))]
+            if any(message.role == "assistant" for message in old):
+                self.compaction = replace(self.compaction, summarised=cut, summary=await self._summary(old, int(room)))
         if size() >= before * 0.9 and size() > room and history[-1].role == "tool":  # The newest results are the bulk.
-            shown = reversed(self._view(request, window).messages)
-            halved = max(len(result.content) for result in takewhile(lambda last: last.role == "tool", shown)) // 2
-            state.compaction = replace(state.compaction, result_chars=max(halved, _OLD_RESULT_CHARS))
+            newest = takewhile(lambda last: last.role == "tool", reversed(self._view().messages))
+            halved = max(len(result.content) for result in newest) // 2
+            self.compaction = replace(self.compaction, result_chars=max(halved, _OLD_RESULT_CHARS))
         log.info("Compacted the conversation from about %d tokens to %d.", before, size())
         return size() < before
 
-    def _cut(self, request: Request, cuts: list[int], room: float) -> int:
+    def _cut(self, cuts: list[int], room: float) -> int:
         """The earliest cut that leaves half of the room free for the summary and the tools."""
-        kept, cut = 0, cuts[-1]
+        kept, cut, history = 0, cuts[-1], self.request.messages
         for at in reversed(cuts[:-1]):
-            kept += estimate_tokens(Request([_shortened(old, _OLD_RESULT_CHARS) for old in request.messages[at:cut]]))
+            kept += estimate_tokens(Request([_shortened(old, _OLD_RESULT_CHARS) for old in history[at:cut]]))
             if kept > room / 2:
                 break
             cut = at
         return cut
 
-    async def _summary(self, old: Sequence[Message], request: Request, room: int, runtime: Runtime) -> str:
-        """In pieces, since the old turns need not fit in one request either."""
-        summary, text = self.state.compaction.summary, "\n".join(map(_as_text, old))
+    async def _summary(self, old: Sequence[Message], room: int) -> str:
+        """In pieces, since the old turns need not fit in one request either. Each piece has a step's attempts."""
+        summary, text, request = self.compaction.summary, "\n".join(map(_as_text, old)), self.request
         piece = max(room * 2, _SHORTEST_PIECE)  # Characters.
+        shared = {name: getattr(request, name) for name in ("model", "runtime", "stop", "deadline", "limits")}
         while text:
             earlier = f"Summary of what came before: {summary}\n\n" if summary else ""
             asked = [Message("user", f"{earlier}{text[:piece]}\n\nNow write the summary.")]
-            question = Request(asked, _SUMMARISE, deadline=request.deadline, known_secrets=request.secrets())
             try:
-                reply = await last(self.inner.respond(question, runtime))
+                reply = await self.call_next(Request(asked, _SUMMARISE, known_secrets=request.secrets(), **shared))
             except ContextTooLongError:
                 if piece <= _SHORTEST_PIECE:
                     raise
                 piece //= 2
                 continue
-            self.spend(question, reply)
             written = reply.text.strip() or f"{summary}\n{text[:piece]}"
             summary, text = shorten(written, min(max(room, _SHORTEST_PIECE), _LONGEST_SUMMARY)), text[piece:]
         return summary

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ferrule.agent.hooks import HookSet
+from ferrule.agent.runner import LeadContext
 from ferrule.events import ToolProgress
 from ferrule.limits import Limits
 from ferrule.messages import CallRecord, ToolCall
@@ -13,7 +14,8 @@ from ferrule.redaction import Redactor, members_of
 from ferrule.run import new_id
 from ferrule.runtime import Runtime
 from ferrule.tools.execution.audit import audited
-from ferrule.tools.execution.execute import ExecutionContext, Report, execute
+from ferrule.tools.execution.execute import execute
+from ferrule.tools.execution.request import Report
 from ferrule.tools.provider import ToolProvider
 from ferrule.tools.toolbox import Call
 
@@ -43,9 +45,8 @@ async def call_directly(
     stop: Future[None] = Future()
     try:
         if call.record.state == "ready":
-            execution = ExecutionContext(
-                runtime, toolbox, limits, context, report, stop, redactor, new_id(), tool_provider.policies
-            )
+            shared = context, report, stop, redactor, new_id()
+            execution = LeadContext(runtime, toolbox, limits, *shared, policies=tool_provider.policies)
             call = await execute(call, execution)
     finally:
         stop.cancel()

@@ -6,10 +6,11 @@ from dataclasses import replace
 from ferrule.agent.state import RunState
 from ferrule.events import ArgumentDelta
 from ferrule.messages import CallRecord
-from ferrule.runtime import Job
+from ferrule.runtime import Job, first_done
 from ferrule.tools.arguments.parsing import read_call
 from ferrule.tools.execution.audit import audited
-from ferrule.tools.execution.execute import ExecutionContext, execute
+from ferrule.tools.execution.execute import execute
+from ferrule.tools.execution.request import ExecutionContext
 from ferrule.tools.toolbox import Call
 
 _DISCARDED = "It was started early, but the reply that asked for it did not stand, so its result was discarded."
@@ -23,7 +24,7 @@ class EarlyStart:
         self._begun: dict[int, tuple[Call, Job[Call]]] = {}
         self._latest: ArgumentDelta | None = None
         self._pieces: list[str] = []
-        self._open = state.tool_choice in ("auto", "required") and state.rules.parallel_tool_calls is not False
+        self._open = state.tool_choice in ("auto", "required") and state.config.parallel_tool_calls is not False
 
     def hear(self, delta: ArgumentDelta) -> None:
         latest = self._latest
@@ -49,8 +50,8 @@ class EarlyStart:
 
     def _begin(self, whole: ArgumentDelta) -> bool:
         """False if no later call may overtake this one."""
-        state, limits = self._state, self._state.rules.limits
-        tool = state.rules.toolbox.find(whole.name)
+        state, limits = self._state, self._state.config.limits
+        tool = state.toolbox.find(whole.name)
         if (
             not tool
             or tool.sequential
@@ -61,7 +62,7 @@ class EarlyStart:
         # A context would carry the call's id, which is not settled yet.
         if tool.readonly and not (tool.runner or tool.signature.context_parameter):
             id = f"early_{state.id}_{state.progress.steps}_{whole.index}"
-            call = state.rules.toolbox.check(read_call(id, whole.name, "".join(self._pieces), limits), limits)
+            call = state.toolbox.check(read_call(id, whole.name, "".join(self._pieces), limits), limits)
             # Only the end shows whether this is a server's repeat of a call, or its placeholder for one.
             is_repeat = any(_is_same(call, other) for other, _ in self._begun.values())
             is_placeholder = tool.signature.names and not call.record.arguments
@@ -77,8 +78,6 @@ def _is_same(one: Call, other: Call) -> bool:
 
 async def adopted(job: Job[Call], call: Call, execution: ExecutionContext) -> Call:
     """The early job's outcome, under the call's real id."""
-    mailbox = execution.runtime.mailbox()
-    job.add_done_callback(mailbox.put)
-    await mailbox.get()
+    await first_done(execution.runtime, job)
     done = job.result()
     return replace(done, record=replace(done.record, id=call.record.id, repairs=call.record.repairs))

@@ -2,53 +2,41 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, fields, replace
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from ferrule.copies import detached
 from ferrule.errors import FerruleError
 from ferrule.events import CallFinished, CallStarted, Event, StepFinished
 from ferrule.messages import CallRecord, Message, Reply, Role
+from ferrule.run import Run
 from ferrule.runtime import Runtime
 from ferrule.tools.names import suggestion
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Each may be sync or async. One that raises ends the run."""
+    """Functions that watch a run. Each may be sync or async, and one that raises ends the run."""
 
     on_tool_call: Callable[[CallRecord], Any] | None = None
     on_tool_result: Callable[[CallRecord], Any] | None = None
     on_new_message: Callable[[Role], Any] | None = None
     on_end_message: Callable[[Message], Any] | None = None
     on_error: Callable[[BaseException], Any] | None = None
+    on_run_end: Callable[[Run], Any] | None = None
 
 
 _NAMES = [field.name for field in fields(Hooks)]
 
 
-class Trace(Protocol):
-    """Follows one run more closely than hooks can. A source of hooks makes one with `trace_run(driver)`."""
-
-    def hear(self, hook: str, subject: Any) -> None: ...
-    def running(self, call_id: str) -> AbstractContextManager[Any]: ...
-    def end(self) -> None: ...
-
-
 class HookSet:
     def __init__(self, hooks: object) -> None:
         self._functions: dict[str, list[Callable[[Any], Any]]] = {}
-        self.tracers: list[Callable[[Any], Trace]] = []
-        for source in hooks if isinstance(hooks, Sequence) else [] if hooks is None else [hooks]:
-            if hasattr(source, "trace_run"):
-                self.tracers.append(source.trace_run)
-                continue
-            named = (
-                source if isinstance(source, Mapping) else {n: getattr(source, n) for n in dir(source) if n in _NAMES}
-            )
-            if not named and not isinstance(source, Mapping):
+        sources = hooks if isinstance(hooks, Sequence) else [] if hooks is None else [hooks]
+        self.middleware = tuple(source for source in sources if hasattr(source, "for_run"))  # Such as Telemetry.
+        for source in (source for source in sources if source not in self.middleware):
+            if not (named := _named(source)) and not isinstance(source, Mapping):
                 raise FerruleError(f"hooks= takes Hooks(...), or an object with any of: {', '.join(_NAMES)}.")
             for name, function in named.items():
                 if name not in _NAMES:
@@ -56,9 +44,12 @@ class HookSet:
                 if function is not None:
                     self._functions.setdefault(name, []).append(function)
 
-    def including(self, more: Mapping[str, Callable[[Any], Any]]) -> Self:
+    def including(self, sources: Sequence[object]) -> Self:
+        """With the hooks that these objects have, which are told first."""
         both = copy(self)
-        both._functions = self._functions | {name: [more[name], *self._functions.get(name, ())] for name in more}
+        for source in reversed(sources):
+            found = {name: [hook, *both._functions.get(name, ())] for name, hook in _named(source).items() if hook}
+            both._functions = both._functions | found
         return both
 
     def hears(self, name: str) -> bool:
@@ -73,6 +64,14 @@ class HookSet:
                 raise
             except Exception as error:
                 raise FerruleError(f"The hook {name} raised {type(error).__name__}, which ended the run.") from error
+
+
+def _named(source: object) -> Mapping[str, Any]:
+    return (
+        source
+        if isinstance(source, Mapping)
+        else {name: getattr(source, name) for name in _NAMES if hasattr(source, name)}
+    )
 
 
 def event_copy(event: Event | None) -> Event | None:

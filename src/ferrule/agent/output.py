@@ -6,8 +6,9 @@ from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.tools.arguments.parsing import UnreadableError, backslash_problem, read_arguments
 from ferrule.tools.schema.json_schema import outline
-from ferrule.tools.schema.shapes import InvalidError, shape_of_type, typed_dict
+from ferrule.tools.schema.shapes import InvalidError, shape_of_type
 from ferrule.tools.schema.signatures import Signature
+from ferrule.tools.schema.typed_dicts import typed_dict
 from ferrule.tools.tool import Tool
 
 

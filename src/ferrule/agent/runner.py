@@ -1,40 +1,36 @@
-"""Carries out the loop's moves. It decides nothing, and serves sync, async and streaming alike."""
+"""Carries out the loop's actions. It decides nothing, and serves sync, async and streaming alike."""
 
 from __future__ import annotations
 
 import logging
 import time
-import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Collection
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, ExitStack, aclosing, suppress
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
-from ferrule.agent.compaction import Compacting
-from ferrule.agent.config import AgentConfig
+from ferrule.agent.approvals import Resumable
 from ferrule.agent.early_start import EarlyStart, adopted
-from ferrule.agent.hooks import Trace, event_copy
+from ferrule.agent.hooks import Hooks, event_copy
 from ferrule.agent.recording import Recorder
-from ferrule.agent.rules import Rules
+from ferrule.agent.run_info import RunInfo
 from ferrule.agent.state import Ending, Notice, RunState
+from ferrule.agent.step import Asker
 from ferrule.agent.transitions import Ask, CloseStep, Start, next_action
 from ferrule.errors import FerruleError
 from ferrule.events import AgentEvent, ArgumentDelta, Event
 from ferrule.messages import CallRecord, Reply
-from ferrule.models.backend import PrefixCache, Request
-from ferrule.models.middleware.fallback import Fallback
-from ferrule.models.tokens import estimate_tokens
+from ferrule.models.request import PrefixCache, Request
+from ferrule.models.streaming import stream_reply
 from ferrule.run import Run
 from ferrule.runtime import Mailbox, Runtime
-from ferrule.tools.execution.execute import ExecutionContext, Report, abandoned, execute
+from ferrule.tools.execution.execute import abandoned, execute
+from ferrule.tools.execution.request import ExecutionContext, Report
 from ferrule.tools.policy import Policy
 from ferrule.tools.provider import from_context
 from ferrule.tools.tool import Tool
-from ferrule.tools.toolbox import Call, Toolbox
-
-if TYPE_CHECKING:
-    from ferrule.store.journal import Writer
+from ferrule.tools.toolbox import Call
 
 log = logging.getLogger("ferrule.agent")
 
@@ -44,144 +40,127 @@ _WIND_DOWN_SECONDS = 2
 _MOST_UNREAD_REPORTS = 1000
 
 
+@dataclass(frozen=True, slots=True)
+class LeadContext(ExecutionContext):
+    """With what a specialist needs to work under the agent that calls it."""
+
+    policies: tuple[Policy, ...] = ()
+    lead: Runner | None = None
+
+
 @dataclass(eq=False)
 class Runner:
-    config: AgentConfig
-    opener: Callable[[Runner], Awaitable[None]]  # Makes the run's state, and hands it to `adopt`.
+    state: RunState
     runtime: Runtime
-    stream: bool
     context: Any
+    stream: bool = False
+    stop: Future[None] | None = None  # Whoever holds it can cancel the run, from any thread.
+    recorder: Recorder | None = None
     prefix_cache: PrefixCache = field(default_factory=PrefixCache)
     lead: Runner | None = None  # Of a specialist.
     inherited: tuple[Policy, ...] = ()
-    writer: Writer | None = None  # The hold on the chat, which ends with the run.
-    recorder: Recorder | None = None
-    is_open: bool = False
-    is_closed: bool = False
-    over: bool = False
+    watcher: Hooks | None = None
 
     def __post_init__(self) -> None:
+        self.config = self.state.config
         self.lineage: list[Runner] = [self, *(self.lead.lineage if self.lead else ())]
-        self.hooks = self.config.hooks
-        self.fallback = Fallback(self.config.models)
-        self.exits = AsyncExitStack()
-        self._traces: list[Trace] = []
-        self._stop: Future[None] = Future()
+        self.over = False
+        self._origin = time.monotonic() - self.state.progress.seconds
+        self._stop = self.stop or Future()
         self._stopped: list[object] = []  # The same news, without the future's lock.
         self._stop.add_done_callback(self._stopped.append)
+        self._hooks = self.config.hooks
+        self._middleware: list[object] = []
         self._running = self._unread_reports = 0
         self._early_start: EarlyStart | None = None
-
-    @property
-    def is_working(self) -> bool:
-        """False once the run is over, and while a stream waits for its reader."""
-        events = self._events()
-        return not self.is_closed and events is not None and (not self.stream or events.ag_running)
-
-    def cancel(self) -> None:
-        """Safe from any thread. The run ends at its next move."""
-        self._stop.cancel()
 
     def abandon(self) -> None:
         """For a stream that nobody reads any more: end the run here and now."""
         if not self.over:
-            self.cancel()
-            if self.is_open:
-                self._discard_early()
-                self.state.stop(self.state.ending or CANCELLED)
+            self._stop.cancel()
+            self._discard_early()
+            self.state.stop(self.state.ending or CANCELLED)
             self.over = True
-        with suppress(FerruleError):  # Nobody is there to tell. The chat stays as a crash would leave it.
-            self._let_go()
+        self._record_last()
 
     def snapshot(self) -> Run:
         return self.state.snapshot(self.context)
 
-    def events(self) -> AsyncGenerator[Event | Run]:
-        events = self._drive()
-        self._events: Callable[[], Any] = weakref.ref(events)  # Weak, so that dropping a stream closes it.
-        return events
+    async def check_decisions(self) -> None:
+        for call in self.state.calls:
+            if (
+                call.tool
+                and call.decisions
+                and call.record.state == "ready"
+                and isinstance(call.tool.runner, Resumable)
+            ):
+                await call.tool.runner.check_decisions(call, self._execution())
 
-    async def rules(self, tool_choice: str | None = None) -> Rules:
-        rules = replace(self.config.rules, toolbox=await self._toolbox())
-        rules.toolbox.require_choice(tool_choice or rules.tool_choice)
-        return replace(rules, tool_choice=tool_choice) if tool_choice else rules
-
-    async def adopt(self, state: RunState) -> None:
-        self._origin = time.monotonic() - state.progress.seconds
-        self.state = state
-        for call in state.calls:
-            if call.tool and call.decisions and call.record.state == "ready":
-                await call.tool.runner.rehearse(call, self._execution())
-        self.is_open = True
-
-    async def _toolbox(self) -> Toolbox:
-        return await self.config.tool_provider.toolbox(self.context, self.runtime, self.inherited)
-
-    def _execution(self) -> ExecutionContext:
-        state, rules = self.state, self.state.rules
-        policies = *self.config.tool_provider.policies, *self.inherited
-        shared = self.context, self._report, self._stop, state.redactor, state.id
-        return ExecutionContext(self.runtime, rules.toolbox, rules.limits, *shared, policies, self)
-
-    async def _drive(self) -> AsyncGenerator[Event | Run]:
-        if self.over:
-            return
+    async def events(self) -> AsyncGenerator[Event]:
+        """When they end, the run is over, and `snapshot` gives it."""
+        state = self.state
         self._mailbox: Mailbox[Any] = self.runtime.mailbox()
-        async with self.exits:
-            try:
-                await self.opener(self)
-                state = self.state
-                tracers = dict.fromkeys(tracer for each in self.lineage for tracer in each.hooks.tracers)
-                self._traces = [tracer(self) for tracer in tracers]
-                model = Compacting(self.fallback, state, self._spend)
-                instructions = await self._instructions()
-                while True:
-                    await self._save()  # Whatever a reader or a hook is told is in the journal.
-                    while state.notices:
-                        if event := await self._deliver(state.notices.popleft()):
-                            yield event
-                    if self.over:
-                        break
-                    state.progress.seconds = time.monotonic() - self._origin
-                    action = (state.ending or CANCELLED) if self._stopped else next_action(state)
-                    if isinstance(action, Ask):
-                        await self._begin_step(action)
-                        async with aclosing(self._ask(model, instructions)) as deltas:
-                            async for delta in deltas:
-                                yield delta
-                    elif isinstance(action, Start):
-                        await self._start(action.indexes)
-                    elif isinstance(action, CloseStep):
-                        self._discard_early()
-                        state.close_step()
-                    elif isinstance(action, Ending):
-                        await self._end(action)
-                    else:
-                        self._take(await self._mailbox.get(self._time_left()))
-            except BaseException as error:
-                if self.is_open:
-                    await self._fail(error)
-                raise
-            finally:
-                self.over = True
-                for trace in self._traces:
-                    trace.end()
-                with suppress(FerruleError):  # Only after an earlier failure is anything left to write.
-                    await self.runtime.offload(self._let_go) if self.writer else self._let_go()
-        yield self.snapshot()
+        self._stop.add_done_callback(self._mailbox.put)
+        try:
+            self._take_middleware()
+            asker, instructions = Asker(state, self._middleware), await self._instructions()
+            while True:
+                await self._save()  # Whatever a reader or a hook is told is in the journal.
+                while state.notices:
+                    if event := await self._deliver(state.notices.popleft()):
+                        yield event
+                if self.over:
+                    break
+                state.progress.seconds = time.monotonic() - self._origin
+                action = (state.ending or CANCELLED) if self._stopped else next_action(state)
+                if isinstance(action, Ask):
+                    await self._begin_step(action)
+                    async with aclosing(self._ask(asker, instructions)) as deltas:
+                        async for delta in deltas:
+                            yield delta
+                elif isinstance(action, Start):
+                    await self._start(action.indexes)
+                elif isinstance(action, CloseStep):
+                    self._discard_early()
+                    state.close_step()
+                elif isinstance(action, Ending):
+                    await self._end(action)
+                else:
+                    self._take(await self._mailbox.get(self._time_left()))
+        except BaseException as error:
+            await self._fail(error)
+            raise
+        finally:
+            self._record_last()
+        await self._tell_end()
+
+    def _take_middleware(self) -> None:
+        """A lead's middleware goes around a specialist's own only if it asks to be inherited."""
+        above = [
+            each for lead in self.lineage[:0:-1] for each in lead.config.middleware if getattr(each, "inherited", False)
+        ]
+        for each in {id(each): each for each in (*above, *self.config.middleware)}.values():
+            self._middleware.append(
+                each.for_run(RunInfo(self.state, self.context)) if hasattr(each, "for_run") else each
+            )
+        if watching := [*filter(None, [self.watcher]), *self._middleware]:
+            self._hooks = self._hooks.including(watching)
+
+    def _execution(self) -> LeadContext:
+        state, around = self.state, [each for each in self._middleware if hasattr(each, "wrap_tool")]
+        shared = self.context, self._report, self._stop, state.redactor, state.id, around
+        policies = *self.config.tool_provider.policies, *self.inherited
+        return LeadContext(self.runtime, state.toolbox, self.config.limits, *shared, policies=policies, lead=self)
 
     async def _save(self, starting: Collection[int] = ()) -> None:
-        if self.recorder and not self.is_closed and self.recorder.collect(self.state, starting):
-            await self.runtime.offload(self.recorder.writer.flush)
+        if (recorder := self.recorder) and recorder.collect(self.state, starting):
+            await self.runtime.offload(recorder.writer.flush)
 
-    def _let_go(self) -> None:
-        try:
-            if self.recorder and self.is_open and not self.is_closed:
-                self.recorder.collect(self.state)
-            if self.writer:
-                self.writer.close()
-        finally:
-            self.is_closed = True
+    def _record_last(self) -> None:
+        """Whoever holds the journal writes this out as it lets go."""
+        recorder, self.recorder, self.over = self.recorder, None, True
+        if recorder:
+            recorder.collect(self.state)
 
     async def _instructions(self) -> str:
         given = self.config.instructions
@@ -192,8 +171,8 @@ class Runner:
     async def _begin_step(self, action: Ask) -> None:
         state = self.state
         self._discard_early()
-        if self.config.tool_provider.varies and (toolbox := await self._toolbox()) is not state.rules.toolbox:
-            state.rules = replace(state.rules, toolbox=toolbox)
+        if self.config.tool_provider.varies:
+            state.toolbox = await self.config.tool_provider.toolbox(self.context, self.runtime, self.inherited)
         known = len(state.messages)
         state.begin_step(action.last_because)
         if len(state.messages) > known:
@@ -201,54 +180,51 @@ class Runner:
         while state.notices:
             await self._deliver(state.notices.popleft())
 
-    async def _ask(self, model: Compacting, instructions: str) -> AsyncGenerator[Event]:
-        state, rules = self.state, self.state.rules
-        time_left = self._time_left()
-        request = Request(
-            state.messages,
+    async def _ask(self, asker: Asker, instructions: str) -> AsyncGenerator[Event]:
+        state, request = self.state, self._request(instructions)
+        # A hook must hear of a call before it runs, and a middleware may yet set the reply aside.
+        may_start_early = self.stream and not (self._middleware or self._hooks.hears("on_tool_call"))
+        early = self._early_start = EarlyStart(state, self._execution) if may_start_early else None
+        if not (self.stream or self.stop or request.deadline):  # Nothing can interrupt it, so it needs no job.
+            state.receive(await asker.ask(request))
+            return
+        try:
+            async with aclosing(stream_reply(asker.ask, request)) as events:
+                async for event in events:
+                    if self.over or (self._stopped and not isinstance(event, Reply)):
+                        return
+                    if isinstance(event, Reply):
+                        state.receive(event)
+                        return
+                    if early and type(event) is ArgumentDelta:
+                        early.hear(event)
+                    yield event
+        except FerruleError:
+            if request.deadline is None or time.monotonic() < request.deadline:  # Else the next action ends the run.
+                raise
+        for each in self.lineage:
+            each.state.progress.seconds = time.monotonic() - each._origin
+
+    def _request(self, instructions: str) -> Request:
+        state, config, time_left = self.state, self.config, self._time_left()
+        return Request(
+            tuple(state.messages),
             instructions,
-            rules.toolbox.tools,
+            state.toolbox.tools,
             state.tool_choice,
-            rules.parallel_tool_calls,
-            output_schema=rules.output.schema if rules.output else None,
-            stream=self.stream,
+            config.parallel_tool_calls,
+            config.output.schema if config.output else None,
+            self.stream,
+            context=self.context,
+            runtime=self.runtime,
+            stop=self._stop,
             deadline=None if time_left is None else time.monotonic() + time_left,
-            limits=rules.limits,
+            limits=config.limits,
             prefix_cache=self.prefix_cache,
             call_ids=state.call_ids,
             known_secrets=state.redactor.secrets,
-            secret_keys=rules.toolbox.secret_keys,
+            secret_keys=state.toolbox.secret_keys,
         )
-        # Whoever watches calls must hear of each before it runs.
-        early = self._early_start = (
-            None if self._traces or self.hooks.hears("on_tool_call") else EarlyStart(state, self._execution)
-        )
-        try:
-            async with aclosing(model.respond(request, self.runtime)) as events:
-                async for event in events:
-                    if self.over:
-                        return
-                    if isinstance(event, Reply):
-                        self._spend(request, event)
-                        state.receive(event)
-                    elif self._stopped:
-                        return
-                    else:
-                        if early and type(event) is ArgumentDelta:
-                            early.hear(event)
-                        yield event
-        except FerruleError:
-            if request.deadline is None or time.monotonic() < request.deadline:  # Else the next move ends the run.
-                raise
-            for each in self.lineage:
-                each.state.progress.seconds = time.monotonic() - each._origin
-
-    def _spend(self, request: Request, reply: Reply) -> None:
-        tokens = reply.usage.total_tokens
-        if not tokens and any(state.rules.budget.tokens for state in self.state.lineage):
-            # A budget must hold even where the server counts no tokens.
-            tokens = estimate_tokens(request) + estimate_tokens(Request([reply.message]))
-        self.state.spend(reply.usage, tokens)
 
     async def _start(self, indexes: list[int]) -> None:
         # Hooks and readers hear of a call before it runs, so that ending the run there leaves it unrun.
@@ -259,7 +235,8 @@ class Runner:
         for index in () if self._stopped else indexes:
             call = self.state.start(index)
             self._running += 1
-            if call.tool and (call.tool.inline or (len(indexes) == self._running == 1 and self._is_quiet(call.tool))):
+            alone = len(indexes) == self._running == 1 and not execution.middleware
+            if call.tool and (call.tool.inline or (alone and self._is_quiet(call.tool))):
                 await self._execute(index, call, execution)
             else:
                 self.runtime.spawn(self._execute(index, call, execution))
@@ -270,11 +247,8 @@ class Runner:
 
     async def _execute(self, index: int, call: Call, execution: ExecutionContext) -> None:
         try:
-            with ExitStack() as spans:
-                for trace in self._traces:
-                    spans.enter_context(trace.running(call.record.id))
-                job = self._early_start and self._early_start.take(call)
-                self._mailbox.put((index, await (adopted(job, call, execution) if job else execute(call, execution))))
+            job = self._early_start and self._early_start.take(call)
+            self._mailbox.put((index, await (adopted(job, call, execution) if job else execute(call, execution))))
         except BaseException:
             self._mailbox.put((index, abandoned(call, "was cancelled")))
             raise
@@ -291,13 +265,13 @@ class Runner:
             self._unread_reports += 1
             self._mailbox.put(report)
 
-    def _take(self, news: tuple[int, Call] | Report | None) -> None:
+    def _take(self, news: tuple[int, Call] | Report | Future[None] | None) -> None:
         if isinstance(news, tuple):
             self._running -= 1
             self.state.settle(*news)
             if (error := news[1].exception) and not isinstance(error, Exception | SystemExit):
                 raise error
-        elif news is not None:
+        elif isinstance(news, Report):
             self._unread_reports -= 1
             self.state.hear(news)
 
@@ -306,10 +280,8 @@ class Runner:
             call = notice.subject
             outcome = "succeeded" if call.success else "failed"
             log.info("%r %s in %.0f ms", call.audit["tool_name"], outcome, call.duration_ms)
-        for trace in self._traces:
-            trace.hear(notice.hook, notice.subject)
-        await self.hooks.tell(notice.hook, notice.subject, self.runtime)
-        return event_copy(notice.event) if self.stream else notice.event
+        await self._hooks.tell(notice.hook, notice.subject, self.runtime)
+        return event_copy(notice.event) if self.stream else None
 
     async def _end(self, ending: Ending) -> None:
         """Running calls are told to stop, and a result that is already in hand is kept."""
@@ -324,17 +296,23 @@ class Runner:
                 self.over = True
 
     async def _fail(self, error: BaseException) -> None:
-        failed = isinstance(error, Exception)
-        await self._end(Ending("cancelled", f"The run failed: {error}") if failed else self.state.ending or CANCELLED)
+        state, failed = self.state, isinstance(error, Exception)
+        await self._end(Ending("cancelled", f"The run failed: {error}") if failed else state.ending or CANCELLED)
         if not isinstance(error, GeneratorExit):
             setattr(error, "run", self.snapshot())  # noqa: B010
         with suppress(FerruleError):
             await self._save()
-        self.state.notices += [Notice("on_error", error)] if failed else []
-        while self.state.notices:
+        state.notices += [Notice("on_error", error)] if failed else []
+        while state.notices:
             with suppress(FerruleError):  # The first failure is the one to report.
-                await self._deliver(self.state.notices.popleft())
+                await self._deliver(state.notices.popleft())
+        with suppress(FerruleError):
+            await self._tell_end()
+
+    async def _tell_end(self) -> None:
+        if self._hooks.hears("on_run_end"):
+            await self._hooks.tell("on_run_end", self.snapshot(), self.runtime)
 
     def _time_left(self) -> float | None:
-        budgets = ((each._origin, each.state.rules.budget.seconds) for each in self.lineage)
+        budgets = ((each._origin, each.config.budget.seconds) for each in self.lineage)
         return min((origin + seconds - time.monotonic() for origin, seconds in budgets if seconds), default=None)

@@ -11,16 +11,17 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from ferrule import exact_json
-from ferrule.agent.rules import Rules
+from ferrule.agent.config import AgentConfig
 from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, StepFinished, ToolProgress
 from ferrule.messages import CallRecord, Message, Reply, ToolCall
 from ferrule.models.view import with_unique_ids
 from ferrule.redaction import Redactor
 from ferrule.run import Compaction, Progress, Run, Status, attach_audits
 from ferrule.tools.execution.audit import audited
-from ferrule.tools.execution.execute import Report, abandoned
+from ferrule.tools.execution.execute import abandoned
+from ferrule.tools.execution.request import Report
 from ferrule.tools.schema.shapes import InvalidError
-from ferrule.tools.toolbox import Call
+from ferrule.tools.toolbox import Call, Toolbox
 from ferrule.usage import Usage
 
 _MOST_CORRECTIONS = 3
@@ -46,10 +47,12 @@ class Notice(NamedTuple):
 
 @dataclass
 class RunState:
-    rules: Rules
+    config: AgentConfig
+    toolbox: Toolbox  # On offer at this step.
     messages: list[Message]
     id: str
     redactor: Redactor
+    asked_choice: str = "auto"  # The tool_choice of the agent, or of this run.
     chat_id: str = ""
     inbox: deque[Message] = field(default_factory=deque)  # From the user, for the next gap between steps.
     progress: Progress = field(default_factory=Progress)
@@ -61,12 +64,12 @@ class RunState:
     text: str = ""
     last_step_because: str | None = None
     ending: Ending | None = None
-    notices: deque[Notice] = field(default_factory=deque)
+    notices: deque[Notice] = field(default_factory=deque, init=False)
     compaction: Compaction = field(default_factory=Compaction)
     lead: RunState | None = None  # Of a specialist, which works on the lead's call `lead_call`.
     lead_call: str = ""
     delegated: dict[str, Usage] = field(default_factory=dict)  # What specialists have spent on each call.
-    _announced: set[str] = field(default_factory=set)
+    _announced: set[str] = field(default_factory=set, init=False)
 
     @cached_property
     def call_ids(self) -> set[str]:
@@ -75,9 +78,9 @@ class RunState:
 
     @property
     def tool_choice(self) -> str:
-        if self.last_step_because or self.rules.tool_choice == "none":
+        if self.last_step_because or self.asked_choice == "none":
             return "none"
-        return "auto" if self.progress.has_called else self.rules.tool_choice
+        return "auto" if self.progress.has_called else self.asked_choice
 
     @property
     def lineage(self) -> Iterator[RunState]:
@@ -88,7 +91,7 @@ class RunState:
             state = state.lead
 
     def spend(self, usage: Usage, tokens: int) -> None:
-        cost = usage.cost if any(state.rules.budget.cost for state in self.lineage) else 0
+        cost = usage.cost if any(state.config.budget.cost for state in self.lineage) else 0
         with _spending:
             for state in self.lineage:
                 progress = state.progress
@@ -103,7 +106,7 @@ class RunState:
         while self.inbox:
             self._add(self.inbox.popleft())
         self.last_step_because = last_because
-        if last_because and self.rules.toolbox.tools:
+        if last_because and self.toolbox.tools:
             self._add(_hint(_LAST_STEP))
         self.notices.append(Notice("on_new_message", "assistant"))
 
@@ -121,7 +124,7 @@ class RunState:
         self.messages.append(reply.message)
         if not self.calls:
             attach_audits(self.messages, self.progress, self.records)
-        self.notices += Notice("on_reply", reply), Notice("on_end_message", self.messages[-1])
+        self.notices.append(Notice("on_end_message", self.messages[-1]))
         for index, call in enumerate(self.calls):
             if call.record.state == "finished":
                 self.settle(index, call)
@@ -144,7 +147,7 @@ class RunState:
         return self.calls[index]
 
     def settle(self, index: int, finished: Call) -> None:
-        if finished.record.state == "paused":
+        if finished.record.state != "finished":  # It has come to wait for a decision.
             self.calls[index] = finished
             return
         self.announce(index)
@@ -222,12 +225,12 @@ class RunState:
         self.notices += Notice("on_new_message", message.role), Notice("on_end_message", message)
 
     def _check(self, asked: ToolCall, number: int) -> Call:
-        rules, choice = self.rules, self.tool_choice
-        if number >= rules.limits.calls_per_step:
-            return Call.of(asked).refused(f"a step may make at most {rules.limits.calls_per_step} calls.")
+        limits, choice = self.config.limits, self.tool_choice
+        if number >= limits.calls_per_step:
+            return Call.of(asked).refused(f"a step may make at most {limits.calls_per_step} calls.")
         if choice == "none":
             return Call.of(asked).refused("calls are not allowed now. Answer in words.")
-        call = rules.toolbox.check(asked, rules.limits)
+        call = self.toolbox.check(asked, limits)
         if choice not in ("auto", "required", call.record.name):
             return call.refused(f"call {choice} first.")
         return call
@@ -256,7 +259,7 @@ class RunState:
         if not reply.text.strip():
             return _EMPTY
         try:
-            self.output = self.rules.output and self.rules.output.read(reply.text, self.rules.limits)
+            self.output = self.config.output and self.config.output.read(reply.text, self.config.limits)
         except InvalidError as error:
             return str(error)
         return None

@@ -25,7 +25,7 @@ class CloseStep:
 
 
 def next_action(state: RunState) -> Ask | Start | Wait | CloseStep | Ending:
-    rules, progress = state.rules, state.progress
+    config, progress = state.config, state.progress
     if state.calls and all(call.record.state == "finished" for call in state.calls):
         return CloseStep()
     # A message that came in while the model was answering deserves an answer too.
@@ -39,15 +39,15 @@ def next_action(state: RunState) -> Ask | Start | Wait | CloseStep | Ending:
         return Wait()
     if state.calls:
         return Ending("paused", "A call waits for a decision. See run.pending, then resume.")
-    if progress.stale_steps >= rules.limits.repeats:
+    if progress.stale_steps >= config.limits.repeats:
         return Ask(f"The model kept repeating a call to {state.records[-1].name} that gave the same result.")
-    if progress.steps >= rules.max_steps:
-        return Ask(f"The run reached its limit of {rules.max_steps} steps.")
+    if progress.steps >= config.max_steps:
+        return Ask(f"The run reached its limit of {config.max_steps} steps.")
     return Ask()
 
 
 def _spent(state: RunState) -> str | None:
-    budget, progress = state.rules.budget, state.progress
+    budget, progress = state.config.budget, state.progress
     if budget.seconds is not None and progress.seconds >= budget.seconds:
         return f"The run used up its time budget of {budget.seconds:g} s."
     if budget.tokens is not None and progress.tokens >= budget.tokens:
@@ -61,13 +61,13 @@ def _spent(state: RunState) -> str | None:
 
 def _startable(state: RunState) -> list[int]:
     """A call that runs alone waits for all before it, and all after it wait for it."""
-    room = state.rules.limits.concurrent_calls - sum(call.record.state == "started" for call in state.calls)
+    room = state.config.limits.concurrent_calls - sum(call.record.state == "started" for call in state.calls)
     ready: list[int] = []
     first = True
     for index, call in enumerate(state.calls):
         if call.record.state == "finished":
             continue
-        alone = state.rules.parallel_tool_calls is False or _runs_alone(call)
+        alone = state.config.parallel_tool_calls is False or _runs_alone(call)
         if call.record.state == "ready" and (first or not alone):
             ready.append(index)
         if alone:

@@ -6,7 +6,6 @@ from contextlib import closing
 from typing import TextIO
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.approvals import Approve, Decisions, Deny
 from ferrule.agent.chat import Chat
 from ferrule.cli import options
 from ferrule.cli.attachments import with_attachments
@@ -18,6 +17,7 @@ from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import CallRecord, Prompt
 from ferrule.tools.arguments.parsing import UnreadableError, read_arguments
+from ferrule.tools.decisions import Approve, Decisions, Deny
 from ferrule.tools.results import Result
 
 Reader = Callable[[str], str]

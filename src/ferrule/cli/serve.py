@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.variation import varied
 from ferrule.cli import options
 from ferrule.cli.assembly import gather_tools, open_policy, open_store
 from ferrule.cli.logs import set_up_logging
@@ -94,4 +93,4 @@ def _agents_in(file: Path) -> list[Agent]:
     }
     if not found:
         raise FerruleError(f"{file} defines no Agent. For a file of tools, write --tools {file}.")
-    return [varied(agent, name=name) if agent.name == "agent" else agent for agent, name in found.items()]
+    return [agent.replace(name=name) if agent.name == "agent" else agent for agent, name in found.items()]

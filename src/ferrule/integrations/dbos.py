@@ -37,9 +37,10 @@ class Queue:
 
     def __init__(self, agent: Agent) -> None:
         self._name, self._store = agent.name, _store_of(agent)
-        DBOS.migrate(_address(self._store), schema=_SCHEMA)  # Runs may be queued before any worker has started.
+        address = str(self._store.postgres_url)
+        DBOS.migrate(address, schema=_SCHEMA)  # Runs may be queued before any worker has started.
         self._client = DBOSClient(
-            system_database_url=_address(self._store), dbos_system_schema=_SCHEMA, application_name=_APPLICATION
+            system_database_url=address, dbos_system_schema=_SCHEMA, application_name=_APPLICATION
         )
 
     def __enter__(self) -> Self:
@@ -91,12 +92,12 @@ def start_worker(agents: Sequence[Agent], name: str, concurrency: int, take_over
     by_name = {agent.name: agent for agent in agents}
     if len(by_name) < len(agents):
         raise FerruleError('Two agents have the same name. Give each its own, as in Agent(..., name="desk").')
-    if len(addresses := {_address(_store_of(agent)) for agent in agents}) > 1:
+    if len(addresses := {_store_of(agent).postgres_url for agent in agents}) > 1:
         raise FerruleError("A worker's agents must share one store. Start a worker for each.")
 
     @DBOS.step(name="ferrule_see_through", retries_allowed=True, max_attempts=30, max_interval_seconds=30)
     def step(job: str) -> str | None:
-        return _see_through(by_name, json.loads(job))
+        return _run_once(by_name, json.loads(job))
 
     @DBOS.workflow(name=_WORKFLOW)
     def workflow(job: str) -> str | None:
@@ -117,7 +118,7 @@ def stop_worker(grace: int) -> None:
     DBOS.destroy(workflow_completion_timeout_sec=grace)
 
 
-def _see_through(agents: dict[str, Agent], job: dict[str, Any]) -> str | None:
+def _run_once(agents: dict[str, Agent], job: dict[str, Any]) -> str | None:
     """Why the run could not begin, if so. Raising makes DBOS try again."""
     if job["version"] > FORMAT_VERSION:
         return "It was queued by a newer Ferrule. Upgrade the workers."
@@ -125,7 +126,7 @@ def _see_through(agents: dict[str, Agent], job: dict[str, Any]) -> str | None:
     try:
         chat = agent.chat(job["chat"], owner=job["owner"], context=job["context"])
         if not ((latest := chat.run) and latest.id != job["id"] and _has_begun(agent, job["id"])):
-            chat._see_through(job["id"], read_message(job["prompt"]))
+            chat.ask_once(read_message(job["prompt"]), job["id"])
     except (StoreError, ChatBusyError):
         raise
     except FerruleError as error:
@@ -145,13 +146,9 @@ def _has_begun(agent: Agent, id: str) -> bool:
 
 
 def _store_of(agent: Agent) -> Store:
-    if agent.store is None or agent.store._database.is_sqlite:
+    if agent.store is None or not agent.store.postgres_url:
         raise FerruleError(f'Queued runs need PostgreSQL. Give {agent.name} store="postgresql://...".')
     return agent.store
-
-
-def _address(store: Store) -> str:
-    return store._database.url.render_as_string(hide_password=False)
 
 
 def _queue(agent: str) -> str:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
-from ferrule import exact_json
-from ferrule.agent.runner import Runner
-from ferrule.errors import FerruleError
-from ferrule.messages import CallRecord, Message, Reply
+from ferrule import CallRecord, FerruleError, Message, Reply, Request, Run, RunInfo, ToolRequest, exact_json
 
 try:
     from opentelemetry import metrics, trace
@@ -25,7 +24,12 @@ _LONGEST_CONTENT = 10_000
 
 
 class Telemetry:
-    """Pass it as an agent's `hooks=`. Prompts, arguments and results are left out unless `content` is true."""
+    """A middleware that traces runs, those of specialists included. It may also be passed as `hooks=`.
+
+    Prompts, arguments and results are left out unless `content` is true.
+    """
+
+    inherited = True
 
     def __init__(
         self,
@@ -40,8 +44,9 @@ class Telemetry:
         self._seconds = histogram("gen_ai.client.operation.duration", "s", explicit_bucket_boundaries_advisory=_SECONDS)
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS)
 
-    def trace_run(self, runner: Runner) -> _RunTrace:
-        return _RunTrace(self, runner)
+    def for_run(self, run: RunInfo) -> _RunTrace:
+        """The middleware for one run."""
+        return _RunTrace(self, run)
 
 
 class _Operation:
@@ -65,56 +70,70 @@ class _Operation:
 
 
 class _RunTrace:
-    def __init__(self, owner: Telemetry, runner: Runner) -> None:
-        self._owner, self._runner, self._state = owner, runner, runner.state
-        name = runner.config.name
-        self._run = _Operation(owner, "invoke_agent", name, None, {"gen_ai.agent.name": name, **self._model()})
-        if self._state.chat_id:
-            self._run.span.set_attribute("gen_ai.conversation.id", self._state.chat_id)
-        self._asking: _Operation | None = None
+    needs_event_loop = False
+
+    def __init__(self, owner: Telemetry, run: RunInfo) -> None:
+        self._owner, self._info = owner, run
+        facts = {"gen_ai.agent.name": run.agent, **_model(run.model.spec)}
+        self._run = _Operation(owner, "invoke_agent", run.agent, None, facts)
+        if run.chat_id:
+            self._run.span.set_attribute("gen_ai.conversation.id", run.chat_id)
         self._calls: dict[str, _Operation] = {}
-        self._error: BaseException | None = None
-        self._unsent = len(self._state.messages) - 1
+        self._failure: str | None = None
+        self._unsent = -1
 
-    def hear(self, hook: str, subject: Any) -> None:
-        if hook == "on_new_message" and subject == "assistant":
-            self._ask()
-        elif hook == "on_reply":
-            self._receive(subject)
-        elif hook == "on_error" and hasattr(subject, "run") and subject.run:
-            self._error = subject
-        elif hook == "on_tool_call" and not subject.agent:  # A specialist's calls are in its own trace.
-            self._start(subject)
-        elif hook == "on_tool_result" and subject.id in self._calls:
-            self._finish(subject)
-
-    def running(self, call_id: str) -> AbstractContextManager[Any]:
-        return trace.use_span(self._calls[call_id].span, record_exception=False, set_status_on_exception=False)
-
-    def end(self) -> None:
-        failure = type(self._error).__name__ if self._error else None
-        for left_open in filter(None, [self._asking, *self._calls.values()]):
-            left_open.end(failure)
-        usage, ending = self._state.usage, self._state.ending
-        self._run.span.set_attributes(_usage(usage) | {"ferrule.run.id": self._state.id})
-        self._run.span.set_attribute("ferrule.run.status", ending.status if ending else "cancelled")
-        self._run.end(failure)
-
-    def _model(self) -> dict[str, str]:
-        provider, _, name = self._runner.fallback.models[0].spec.partition(":")
-        return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
-
-    def _ask(self) -> None:
-        model = self._model()
-        self._asking = _Operation(self._owner, "chat", model["gen_ai.request.model"], self._run, model)
+    async def wrap_model(self, request: Request, call_next: Callable[[Request], Awaitable[Reply]]) -> Reply:
+        model = _model(request.model.spec)
+        asking = _Operation(self._owner, "chat", model["gen_ai.request.model"], self._run, model)
         if self._owner._content:  # Only what is new, or a trace would grow with the square of a chat's length.
-            new, self._unsent = self._state.messages[self._unsent :], len(self._state.messages) + 1
-            self._asking.span.set_attribute("gen_ai.input.messages", exact_json.dumps([*map(self._message, new)]))
+            new, self._unsent = request.messages[self._unsent :], len(request.messages) + 1
+            asking.span.set_attribute("gen_ai.input.messages", exact_json.dumps([*map(self._message, new)]))
+        try:
+            with _current(asking):
+                reply = await call_next(request)
+        except BaseException as error:
+            asking.end(type(error).__name__ if isinstance(error, Exception) else None)
+            raise
+        self._receive(asking, reply)
+        return reply
 
-    def _receive(self, reply: Reply) -> None:
-        asking, self._asking = self._asking, None
-        assert asking is not None
-        asking.facts |= self._model()  # It may have fallen back.
+    async def wrap_tool(self, call: ToolRequest, call_next: Callable[[ToolRequest], Awaitable[Any]]) -> Any:
+        with _current(self._calls[call.id]) if call.id in self._calls else nullcontext():
+            return await call_next(call)
+
+    def on_tool_call(self, call: CallRecord) -> None:
+        """A hook, since a call that is refused reaches no middleware."""
+        if call.agent:  # A specialist's calls are in its own trace.
+            return
+        # A name that the model made up would be a new series of every metric.
+        name = call.name if call.parent or self._info.has_tool(call.name) else "unknown"
+        facts = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
+        parent = self._calls.get(call.parent or "", self._run)
+        self._calls[call.id] = _Operation(self._owner, "execute_tool", name, parent, facts)
+        self._calls[call.id].span.set_attribute("gen_ai.tool.call.id", call.id)
+
+    def on_tool_result(self, call: CallRecord) -> None:
+        if not (operation := self._calls.pop(call.id, None)):
+            return
+        audit = call.audit
+        operation.span.set_attributes({"ferrule.tool.cached": call.cached, "ferrule.tool.repairs": len(call.repairs)})
+        if self._owner._content:
+            operation.span.set_attribute("gen_ai.tool.call.arguments", exact_json.dumps(audit["arguments"]))
+            operation.span.set_attribute("gen_ai.tool.call.result", audit["result_summary"] or audit["error"] or "")
+        operation.end(None if call.success else "tool_error")
+
+    def on_error(self, error: BaseException) -> None:
+        if (ended := getattr(error, "run", None)) and ended.id == self._info.id:  # Else it is only a tool's.
+            self._failure = type(error).__name__
+
+    def on_run_end(self, run: Run) -> None:
+        for left_open in self._calls.values():
+            left_open.end(self._failure)
+        self._run.span.set_attributes(_usage(run.usage) | {"ferrule.run.id": run.id, "ferrule.run.status": run.status})
+        self._run.end(self._failure)
+
+    def _receive(self, asking: _Operation, reply: Reply) -> None:
+        asking.facts |= _model(reply.api_metadata["fallback"]) if "fallback" in reply.api_metadata else {}
         said = {f"gen_ai.response.{key}": str(reply.api_metadata.get(key, "")) for key in ("id", "model")}
         asking.span.set_attributes(asking.facts | {key: value for key, value in said.items() if value})
         asking.span.set_attributes(_usage(reply.usage) | {"gen_ai.response.finish_reasons": [reply.finish_reason]})
@@ -125,32 +144,25 @@ class _RunTrace:
             self._owner._tokens.record(tokens, asking.facts | {"gen_ai.token.type": kind})
         asking.end()
 
-    def _start(self, call: CallRecord) -> None:
-        # A name that the model made up would be a new series of every metric.
-        name = call.name if call.parent or self._state.rules.toolbox.knows(call.name) else "unknown"
-        facts = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
-        parent = self._calls.get(call.parent or "", self._run)
-        self._calls[call.id] = _Operation(self._owner, "execute_tool", name, parent, facts)
-        self._calls[call.id].span.set_attribute("gen_ai.tool.call.id", call.id)
-
-    def _finish(self, call: CallRecord) -> None:
-        operation, audit = self._calls.pop(call.id), call.audit
-        operation.span.set_attributes({"ferrule.tool.cached": call.cached, "ferrule.tool.repairs": len(call.repairs)})
-        if self._owner._content:
-            operation.span.set_attribute("gen_ai.tool.call.arguments", exact_json.dumps(audit["arguments"]))
-            operation.span.set_attribute("gen_ai.tool.call.result", audit["result_summary"] or audit["error"] or "")
-        operation.end(None if call.success else "tool_error")
-
     def _message(self, message: Message) -> dict[str, Any]:
-        redactor, keys = self._state.redactor, self._state.rules.toolbox.secret_keys
-        text = redactor.summary(message.content, _LONGEST_CONTENT)
+        redact = partial(self._info.redact, longest=_LONGEST_CONTENT)
+        # Together, since the text may repeat a secret argument.
+        text, *calls = redact([message.content, *([call.name, call.arguments] for call in message.tool_calls)])
         parts: list[dict[str, Any]] = [{"type": "text", "content": text}] if text else []
         if message.role == "tool":
             parts = [{"type": "tool_call_response", "id": message.tool_call_id, "response": text}]
-        for call in message.tool_calls:
-            arguments = redactor.data(call.arguments, keys, _LONGEST_CONTENT)
-            parts.append({"type": "tool_call", "id": call.id, "name": redactor.text(call.name), "arguments": arguments})
+        for call, (name, arguments) in zip(message.tool_calls, calls, strict=True):
+            parts.append({"type": "tool_call", "id": call.id, "name": name, "arguments": arguments})
         return {"role": message.role, "parts": parts}
+
+
+def _current(operation: _Operation) -> AbstractContextManager[Any]:
+    return trace.use_span(operation.span, record_exception=False, set_status_on_exception=False)
+
+
+def _model(spec: str) -> dict[str, str]:
+    provider, _, name = spec.partition(":")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
 
 
 def _usage(usage: Any) -> dict[str, Any]:

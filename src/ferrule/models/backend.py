@@ -1,113 +1,78 @@
-"""The seam between a `Model` and whatever answers for it. Modes, retries and fallback wrap a backend."""
+"""Whatever answers for a `Model`: an HTTP API, weights in this process, or the caller's own code."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Iterable, Sequence, Set
-from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from dataclasses import replace
+from typing import Protocol
 
-from ferrule.events import Delta
-from ferrule.limits import Limits
-from ferrule.messages import Message, Reply, ToolCall
-from ferrule.redaction import secrets_in
+from ferrule.errors import FerruleError
+from ferrule.messages import Reply, ToolCall
+from ferrule.middleware import adapted
+from ferrule.models.request import Request
+from ferrule.models.settings import Capabilities, ModelSettings
 from ferrule.runtime import Runtime
-from ferrule.tools.tool import Tool, secret_keys_of
-
-T = TypeVar("T")
-
-Replying: TypeAlias = AsyncGenerator[Delta | Reply]
-
-
-class PrefixCache:
-    """Work done on one conversation's messages, kept between steps so that each message is handled once."""
-
-    def __init__(self) -> None:
-        self._kept: dict[Hashable, tuple[object, list[Message], Any]] = {}
-
-    def resume(
-        self, owner: Hashable, basis: object, messages: Sequence[Message], start: Callable[[], T]
-    ) -> tuple[T, Sequence[Message]]:
-        """The owner's state and the messages new to it. It starts afresh if `basis` or an earlier message changed."""
-        kept_basis, seen, state = self._kept.get(owner, (None, [], None))
-        current = list(messages)
-        if state is None or kept_basis != basis or current[: len(seen)] != seen:
-            seen, state = [], start()
-        self._kept[owner] = basis, current, state
-        return state, current[len(seen) :]
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """One step, in no provider's format. A backend gets `messages` mended, with no system message among them."""
-
-    messages: Sequence[Message]
-    instructions: str = ""
-    tools: tuple[Tool[..., Any], ...] = ()
-    tool_choice: str = "auto"  # Or "none", "required", or a tool's name.
-    parallel_tool_calls: bool | None = None
-    output_schema: dict[str, Any] | None = None
-    constraint: dict[str, Any] = field(default_factory=dict)  # Body fields that make a server enforce a grammar.
-    stream: bool = False
-    deadline: float | None = None  # On the `time.monotonic` clock.
-    limits: Limits = field(default_factory=Limits)
-    prefix_cache: PrefixCache = field(default_factory=PrefixCache)
-    known_secrets: Collection[str] = ()  # The run's, wherever it met them.
-    call_ids: Set[str] = frozenset()  # Taken in this conversation, whether or not `messages` still has them.
-    secret_keys: Collection[str] = ()  # With those of denied tools, which a model may still name.
-
-    @property
-    def forces_call(self) -> bool:
-        return self.tool_choice not in ("auto", "none")
-
-    def secrets(self, latest: Iterable[ToolCall] = ()) -> set[str]:
-        """The secret arguments of this conversation's calls, which a log must not show."""
-        keys = secret_keys_of(self.tools).union(self.secret_keys)
-        earlier, added = self.prefix_cache.resume(Request.secrets, keys, self.messages, set[str])
-        earlier.update(secrets_in([call.arguments for message in added for call in message.tool_calls], keys))
-        return {*self.known_secrets, *earlier, *secrets_in([call.arguments for call in latest], keys)}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
-    """What the user asked of a model, in no provider's terms."""
-
-    timeout: float = 300
-    retries: int = 2
-    temperature: float | None = None
-    max_tokens: int | None = None
-    stop: tuple[str, ...] = ()
-    reasoning: str | None = None
-    context_window: int | None = None
-    strict: bool | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Capabilities:
-    """What a backend can do, from the provider table and from asking the server. None means unknown."""
-
-    tools: bool | None = None
-    output_with_tools: bool = False
-    output_alone: bool = False
-    images: bool | None = None
-    thinking: bool | None = None
-    context_window: int | None = None
-    template: str = ""
+from ferrule.tools.arguments.parsing import read_call
+from ferrule.usage import Charge
 
 
 class Backend(Protocol):
+    """Answers a model's requests. Give one to `register_provider`, or to `Model(backend=)`.
+
+    It may also have the attributes `context_window`, a number of tokens, and `supports_tools`. If that is False,
+    Ferrule describes the tools in the prompt and reads the calls out of the reply's text.
+    """
+
+    def respond(self, request: Request) -> Reply | Awaitable[Reply]:
+        """The whole reply, by `def` or `async def`. To stream, also pass each piece to `request.emit`."""
+
+
+class ProbingBackend(ABC):
+    """One of Ferrule's own, which may have to ask its server or load its weights to know what it can do."""
+
+    @abstractmethod
     async def capabilities(self, runtime: Runtime) -> Capabilities:
         """Cheap after the first call."""
 
-    def respond(self, request: Request, runtime: Runtime) -> Replying:
-        """Deltas, if the request streams, and last the whole reply."""
+    @abstractmethod
+    async def respond(self, request: Request) -> Reply: ...
 
 
-@dataclass(frozen=True)
-class Wrapper:
-    """A backend that adds one thing to another."""
+class UserBackend(ProbingBackend):
+    """The caller's backend, whose replies are read as a provider's are."""
 
-    inner: Backend
+    def __init__(self, backend: Backend, settings: ModelSettings) -> None:
+        if isinstance(backend, type) or not callable(getattr(backend, "respond", None)):
+            raise FerruleError(f"A backend is an object with a respond(request) method, not {backend!r:.80}.")
+        self._backend, self._settings = backend, settings
+        self._respond = adapted(backend.respond, backend)
 
     async def capabilities(self, runtime: Runtime) -> Capabilities:
-        return await self.inner.capabilities(runtime)
+        window = self._settings.context_window or getattr(self._backend, "context_window", None)
+        return Capabilities(tools=getattr(self._backend, "supports_tools", None), context_window=window)
+
+    async def respond(self, request: Request) -> Reply:
+        reply = checked_reply(await self._respond(request), request, f"{type(self._backend).__name__}.respond")
+        if not (usage := reply.usage).charges:  # Or a run's cost would leave this request out, and not be unknown.
+            charge = Charge(None, request.model.name, usage.input_tokens, usage.output_tokens)
+            reply = replace(reply, usage=replace(usage, charges=(charge,)))
+        return reply
+
+
+def checked_reply(reply: object, request: Request, source: str) -> Reply:
+    """A reply from the caller's code, as a copy whose arguments are plain JSON."""
+    if not isinstance(reply, Reply) or not all(isinstance(call, ToolCall) for call in reply.tool_calls):
+        raise FerruleError(f"{source} must return a Reply, with a ToolCall for each call, not {reply!r:.80}.")
+    calls = tuple(_plain(call, request) for call in reply.tool_calls)
+    finish = "tool_calls" if calls and reply.finish_reason == "stop" else reply.finish_reason
+    return replace(
+        reply, text=reply.text or "", tool_calls=calls, finish_reason=finish, api_metadata=dict(reply.api_metadata)
+    )
+
+
+def _plain(call: ToolCall, request: Request) -> ToolCall:
+    read = read_call(call.id, call.name, call.arguments, request.limits, call.repairs)
+    # Arguments that are data already have had their backslashes judged by whoever parsed them.
+    is_plain = isinstance(call.arguments, dict) and bool(read.arguments or not call.arguments)
+    return replace(read, problem=call.problem or (None if is_plain else read.problem))

@@ -1,31 +1,25 @@
 """One step whose calls are fit to run, for a caller that runs them itself and has no loop of Ferrule's."""
 
-from contextlib import aclosing
 from dataclasses import replace
 
 from ferrule.errors import ProviderError
 from ferrule.events import ArgumentDelta
 from ferrule.messages import Reply, ToolCall
-from ferrule.models.backend import Replying, Request
-from ferrule.models.middleware.fallback import Fallback
-from ferrule.models.model import Model
-from ferrule.runtime import Runtime
+from ferrule.models.model import ask_model
+from ferrule.models.request import Request
 from ferrule.tools.toolbox import Call, Toolbox
 from ferrule.usage import Usage
 
 _TRIES = 3
 
 
-async def checked_step(model: Model, request: Request, runtime: Runtime) -> Replying:
+async def checked_step(request: Request) -> Reply:
     """Text streams as it comes. Calls come only in the reply, repaired and valid; faulty ones go back to the model."""
     toolbox, text, usage, complaint = Toolbox(request.tools), "", Usage(), "its reply was malformed"
+    on_delta = request.on_delta
+    request = replace(request, on_delta=lambda delta: isinstance(delta, ArgumentDelta) or on_delta(delta))
     for _ in range(_TRIES):
-        async with aclosing(Fallback([model]).respond(request, runtime)) as events:
-            async for event in events:
-                if isinstance(event, Reply):
-                    reply = event
-                elif not isinstance(event, ArgumentDelta):
-                    yield event
+        reply = await ask_model(request)
         text, usage = text + reply.text, usage + reply.usage
         dropped = reply.finish_reason in ("length", "refusal") or request.tool_choice == "none"
         calls = [toolbox.check(call, request.limits) for call in reply.tool_calls if not dropped]
@@ -33,14 +27,13 @@ async def checked_step(model: Model, request: Request, runtime: Runtime) -> Repl
         if not errors and reply.finish_reason not in ("malformed", "interrupted"):
             kept = tuple(map(_repaired, calls[: 1 if request.parallel_tool_calls is False else None]))
             finish = "stop" if reply.finish_reason == "tool_calls" and not kept else reply.finish_reason
-            yield replace(reply, text=text, tool_calls=kept, usage=usage, finish_reason=finish)
-            return
+            return replace(reply, text=text, tool_calls=kept, usage=usage, finish_reason=finish)
         complaint = errors[0] if errors else complaint
         results = [
             call if call.record.error else call.refused("another call was faulty. Make it again.") for call in calls
         ]
         request = replace(request, messages=[*request.messages, reply.message, *(call.message for call in results)])
-    raise ProviderError(f"{model.spec} made no valid call in {_TRIES} tries. {complaint}")
+    raise ProviderError(f"{request.model.spec} made no valid call in {_TRIES} tries. {complaint}")
 
 
 def _repaired(call: Call) -> ToolCall:

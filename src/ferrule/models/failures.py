@@ -102,7 +102,7 @@ class ReportedError(Exception):
 
 def is_lasting(error: ProviderError) -> bool:
     """Whether the same request would be refused again tomorrow, so that something may be learnt from it."""
-    said = str(error)
+    said = error.said
     if error.retry_after is not None or re.search(_PASSING, said, re.I):
         return False
     if error.status == 500:  # How llama.cpp reports a missing flag, or a template that raises.

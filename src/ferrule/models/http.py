@@ -1,128 +1,128 @@
-"""HTTP, over connections that are kept for reuse.
-
-This uses httpcore2, the layer under httpx2. The client above it, and its pool, would nearly double a request's cost.
-"""
+"""One HTTP exchange, through httpx2: on the caller's client, or on one that all models share."""
 
 from __future__ import annotations
 
 import os
+import socket
 import ssl
-import time
 from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, urlsplit
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, TypeAlias
 
-import httpcore2
+import httpx2
 
 from ferrule.errors import FerruleError, NetworkError
-from ferrule.runtime import Runtime
+from ferrule.models.request import Request
+from ferrule.runtime import ASYNCIO, BLOCKING, Runtime
 
-_CONNECT_SECONDS, _KEEP_ALIVE_SECONDS, _MOST_IDLE = 15, 60, 512
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_UNREACHABLE = (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError)
-_FAILURES = (*_UNREACHABLE, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException, ssl.SSLError)
+Client: TypeAlias = httpx2.Client | httpx2.AsyncClient
+
+_CONNECT_SECONDS, _MOST_REDIRECTS = 15, 5
+_POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
+# A proxy cannot reach this machine's own servers.
+_LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+_UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_HARMLESS_HEADERS = ("content-type", "user-agent", "accept-encoding")
 
 
 class UnreachableError(NetworkError):
     """No connection could be made."""
 
 
-@dataclass(slots=True)
-class Response:
-    status: int
-    headers: Mapping[str, str]  # By names in lower case.
-    chunks: AsyncIterator[bytes]
+def runtime_of(client: object) -> Runtime:
+    """How the caller's client waits."""
+    if not isinstance(client, Client):
+        raise FerruleError(
+            f"http_client= takes an httpx2.Client or an httpx2.AsyncClient, not {type(client).__name__}."
+        )
+    return BLOCKING if isinstance(client, httpx2.Client) else ASYNCIO
 
 
-class _Kept(NamedTuple):
-    origin: httpcore2.Origin
-    stream: Any
-    since: float
-
-    def is_spoiled(self) -> bool:
-        """An idle connection has something to read only if the server has closed it."""
-        return time.monotonic() - self.since > _KEEP_ALIVE_SECONDS or self.stream.get_extra_info("is_readable")
+def proxy_settings() -> tuple[str, ...]:
+    """A client reads these when it is made, so models share one only if they agree on them."""
+    return tuple(f"{name}={value}" for name, value in os.environ.items() if name.lower().endswith("_proxy"))
 
 
-_Idle = dict[Any, _Kept]  # By connection, oldest first. A thread claims one by popping it.
+async def shared_client(proxies: tuple[str, ...], runtime: Runtime) -> Client:
+    clients = _blocking_clients if runtime.blocking else await _clients_of_this_loop()
+    if proxies not in clients:
+        options: dict[str, Any] = {"verify": _tls(), "limits": _POOL, "mounts": dict.fromkeys(_LOOPBACK)}
+        # One tenant's cookies must not go with another's request.
+        options["cookies"] = CookieJar(DefaultCookiePolicy(allowed_domains=()))
+        try:
+            client = httpx2.Client(**options) if runtime.blocking else httpx2.AsyncClient(**options)
+        except (ValueError, httpx2.InvalidURL):  # Its own message would quote the proxy's password.
+            raise FerruleError("A proxy variable must hold an http://, https:// or socks5:// address.") from None
+        clients.setdefault(proxies, client)
+    return clients[proxies]
 
 
 @asynccontextmanager
 async def exchange(
-    method: str, address: str, headers: Mapping[str, str], body: bytes, timeout: float, runtime: Runtime
-) -> AsyncIterator[Response]:
-    """Send one request. `timeout` is how long the server may stay silent."""
-    url, implied = _parse(address)
-    waits = {"connect": min(timeout, _CONNECT_SECONDS), "read": timeout, "write": timeout}
-    sent: dict[Any, Any] = {**implied, **headers, "content-length": str(len(body))}
-    request = httpcore2.Request(method, url, headers=sent, content=body, extensions={"timeout": waits})
-    idle, origin = _blocking_idle if runtime.blocking else await _idle_on_this_loop(), url.origin
-    if not (connection := await _reusable(idle, origin, runtime)):
-        await _make_room(idle, runtime)
-        connection = _connection(url, runtime)
-    response = None
+    client: Client, method: str, address: str, headers: Mapping[str, str], body: bytes, timeout: float, request: Request
+) -> AsyncIterator[tuple[httpx2.Response, AsyncIterator[bytes]]]:
+    """The response and its body's chunks. `timeout` is how long the server may stay silent."""
+    url, login = _parse(address)
+    waits = httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
     try:
-        response = (
-            connection.handle_request(request) if runtime.blocking else await connection.handle_async_request(request)
-        )
-        received = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
-        yield Response(
-            response.status, received, _each(response.stream) if runtime.blocking else aiter(response.stream)
-        )
-    except _FAILURES as error:
+        for redirects in range(_MOST_REDIRECTS + 1):
+            sent = client.build_request(method, url, headers={**login, **headers}, content=body, timeout=waits)
+            async with _sending(client, sent, request) as (response, chunks):
+                # Other redirects would turn the request into a GET.
+                onward = response.next_request if response.status_code in (307, 308) else None
+                if onward is None or redirects == _MOST_REDIRECTS:
+                    yield response, chunks
+                    return
+            if (onward.url.scheme, onward.url.netloc) != (url.scheme, url.netloc):  # Keys stay with their server.
+                headers, login = {name: headers[name] for name in _HARMLESS_HEADERS}, {}
+            url = onward.url
+    except (httpx2.RequestError, ssl.SSLError) as error:
+        request.raise_if_cancelled()
         raise _network_error(error, timeout) from None
+
+
+@asynccontextmanager
+async def _sending(
+    client: Client, sent: httpx2.Request, request: Request
+) -> AsyncIterator[tuple[httpx2.Response, AsyncIterator[bytes]]]:
+    if isinstance(client, httpx2.AsyncClient):
+        response = await client.send(sent, stream=True, follow_redirects=False)
+        try:
+            yield response, response.aiter_bytes()
+        finally:
+            await response.aclose()
+        return
+    reading = [response := client.send(sent, stream=True, follow_redirects=False)]
+    request.stop.add_done_callback(lambda _: _wake(reading))
+    try:
+        yield response, _chunks(response, request)
     finally:
-        if response is not None:
-            await _close(response, runtime)
-        if response is not None and len(idle) < _MOST_IDLE and _is_idle(connection):
-            idle[connection] = _Kept(origin, response.extensions["network_stream"], time.monotonic())
-        else:
-            await _close(connection, runtime)
+        reading.clear()
+        response.close()
 
 
-async def _each(chunks: Any) -> AsyncIterator[bytes]:
-    for chunk in chunks:
+async def _chunks(response: httpx2.Response, request: Request) -> AsyncIterator[bytes]:
+    for chunk in response.iter_bytes():
+        request.raise_if_cancelled()
         yield chunk
 
 
-async def _close(resource: Any, runtime: Runtime) -> None:
-    if runtime.blocking:
-        resource.close()
-    else:
-        await resource.aclose()
-
-
-async def _reusable(idle: _Idle, origin: httpcore2.Origin, runtime: Runtime) -> Any:
-    for connection, seen in reversed(idle.copy().items()):
-        if seen.origin == origin and (kept := idle.pop(connection, None)):
-            if not kept.is_spoiled():
-                return connection
-            await _close(connection, runtime)
-    return None
-
-
-async def _make_room(idle: _Idle, runtime: Runtime) -> None:
-    """Close the oldest, or those to a server that is never asked again would stay open for good."""
-    for connection, kept in idle.copy().items():
-        if len(idle) < _MOST_IDLE and not kept.is_spoiled():
-            return
-        if idle.pop(connection, None):
-            await _close(connection, runtime)
-
-
-def _is_idle(connection: Any) -> bool:
-    """One that goes through a proxy is a pool of one."""
-    return any(each.is_available() for each in getattr(connection, "connections", [connection]))
+def _wake(reading: list[httpx2.Response]) -> None:
+    """Only closing its socket ends a thread's wait for bytes. It also tells the server to stop writing."""
+    for response in reading[:1]:
+        stream = response.extensions.get("network_stream")
+        if stream and not response.is_closed and response.http_version == "HTTP/1.1":  # HTTP/2 shares its socket.
+            with suppress(OSError, AttributeError):
+                socket.socket.shutdown(stream.get_extra_info("socket"), socket.SHUT_RDWR)
 
 
 def _network_error(error: Exception, timeout: float) -> NetworkError:
     if isinstance(error, _UNREACHABLE):
         return UnreachableError(f"cannot be reached ({str(error) or 'timed out'})")
-    if isinstance(error, httpcore2.TimeoutException):
+    if isinstance(error, httpx2.TimeoutException):
         return silence(timeout)
     return NetworkError(f"broke off the connection ({str(error) or type(error).__name__})")
 
@@ -132,73 +132,44 @@ def silence(timeout: float) -> NetworkError:
 
 
 @lru_cache(maxsize=256)
-def _parse(address: str) -> tuple[httpcore2.URL, dict[str, str]]:
-    """The URL, and the headers that it implies."""
-    parts = urlsplit(address)
-    target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/?&=:@+,;$!*'()")
-    login, _, host = parts.netloc.rpartition("@")
-    basic = {"authorization": f"Basic {b64encode(unquote(login).encode()).decode()}"} if login else {}
-    url = httpcore2.URL(scheme=parts.scheme, host=parts.hostname or "", port=parts.port, target=target)
-    return url, {"host": host, "accept-encoding": "identity", **basic}
-
-
-def _connection(url: httpcore2.URL, runtime: Runtime) -> Any:
-    tls = _tls() if url.scheme == b"https" else None
-    if proxy := _proxy_for(url.scheme.decode(), url.host.decode()):
-        return (httpcore2.ConnectionPool if runtime.blocking else httpcore2.AsyncConnectionPool)(tls, proxy)
-    return (httpcore2.HTTPConnection if runtime.blocking else httpcore2.AsyncHTTPConnection)(url.origin, tls)
-
-
-def _proxy_for(scheme: str, host: str) -> httpcore2.Proxy | None:
-    if host in _LOOPBACK:  # A proxy cannot reach this machine's own servers.
-        return None
-    from urllib.request import getproxies, proxy_bypass
-
-    named = getproxies().get(scheme) or getproxies().get("all")
-    if not named or proxy_bypass(host):
-        return None
-    proxy = urlsplit(named if "://" in named else f"http://{named}")
-    if proxy.scheme not in ("http", "https"):
-        raise FerruleError(
-            f"A {proxy.scheme} proxy is not supported. Set HTTPS_PROXY to an http:// one, or set NO_PROXY."
-        )
-    login = (unquote(proxy.username).encode(), unquote(proxy.password or "").encode()) if proxy.username else None
-    return httpcore2.Proxy(f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}", login)
+def _parse(address: str) -> tuple[httpx2.URL, dict[str, str]]:
+    """A login goes in a header, where it yields to a key, and stays out of the client's log."""
+    url = httpx2.URL(address)
+    login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+    return url.copy_with(username=None, password=None), {"authorization": f"Basic {login}"} if url.userinfo else {}
 
 
 @cache
 def _tls() -> ssl.SSLContext:
-    import httpx2
-
     return httpx2.create_ssl_context()  # The system's certificates, or those of SSL_CERT_FILE.
 
 
-_blocking_idle: _Idle = {}
-_async_idle: dict[Any, tuple[_Idle, AsyncGenerator[None]]] = {}
+_blocking_clients: dict[tuple[str, ...], Client] = {}
+_async_clients: dict[Any, tuple[dict[tuple[str, ...], Any], AsyncGenerator[None]]] = {}
 
 
-async def _idle_on_this_loop() -> _Idle:
+async def _clients_of_this_loop() -> dict[tuple[str, ...], Client]:
     import asyncio
 
     loop = asyncio.get_running_loop()
-    if loop not in _async_idle:
-        for other in [other for other in list(_async_idle) if other.is_closed()]:
-            _async_idle.pop(other, None)
-        idle: _Idle = {}
-        _async_idle[loop] = idle, _close_with_loop(idle)
-        await anext(_async_idle[loop][1])
-    return _async_idle[loop][0]
+    if loop not in _async_clients:
+        for other in [other for other in list(_async_clients) if other.is_closed()]:
+            _async_clients.pop(other, None)
+        clients: dict[tuple[str, ...], Any] = {}
+        _async_clients[loop] = clients, _close_with_loop(clients)
+        await anext(_async_clients[loop][1])
+    return _async_clients[loop][0]
 
 
-async def _close_with_loop(idle: _Idle) -> AsyncGenerator[None]:
+async def _close_with_loop(clients: dict[tuple[str, ...], httpx2.AsyncClient]) -> AsyncGenerator[None]:
     """A loop closes its suspended generators as it shuts down, which is the only notice that it gives."""
     try:
         yield
     finally:
-        for connection in list(idle):
+        while clients:
             with suppress(RuntimeError):
-                await connection.aclose()
+                await clients.popitem()[1].aclose()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blocking_idle.clear)
+    os.register_at_fork(after_in_child=_blocking_clients.clear)

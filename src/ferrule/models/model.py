@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, Literal, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ferrule.errors import FerruleError
 from ferrule.events import Delta
 from ferrule.messages import Image, Message, Prompt, Reply, user_message
-from ferrule.models.backend import Backend, Replying, Request, Settings
+from ferrule.middleware import chain
+from ferrule.models.backend import Backend, ProbingBackend, UserBackend
 from ferrule.models.failures import RejectedCallError
 from ferrule.models.history import History, read_history
-from ferrule.models.middleware.continuation import Continuing
-from ferrule.models.middleware.interception import intercepted
-from ferrule.models.middleware.retry import Retrying
-from ferrule.models.middleware.structured_output import Structured
-from ferrule.models.modes import with_mode
+from ferrule.models.middleware.continuation import Continuation
+from ferrule.models.middleware.interception import interceptor_for
+from ferrule.models.middleware.retry import Retry
+from ferrule.models.middleware.structured_output import StructuredOutput
+from ferrule.models.modes.choice import enforcer_for
+from ferrule.models.modes.preloading import Preloading
+from ferrule.models.modes.selecting import Selecting
+from ferrule.models.modes.switch import ModeSwitch
 from ferrule.models.parallel_wrapper import without_parallel_wrapper
 from ferrule.models.profiles import EFFORTS
-from ferrule.models.providers import choose_api, locate, split_spec
+from ferrule.models.providers import Provider
+from ferrule.models.request import AnyModel, CallNext, Request
+from ferrule.models.settings import Capabilities, ModelSettings
+from ferrule.models.specs import choose_api, from_environment, locate, split_spec
+from ferrule.models.streaming import stream_reply
 from ferrule.models.view import View, with_unique_ids
 from ferrule.redaction import redact
-from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
+from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    import httpx2
 
 log = logging.getLogger("ferrule.models")
 
@@ -38,7 +49,13 @@ _MOST_VARIANTS = 64
 
 
 class Model:
-    """`spec` is `provider:name`. Nothing is loaded or contacted until the first request."""
+    """A language model, named by a `spec` such as `anthropic:claude-sonnet-5-6`.
+
+    Nothing is loaded or contacted until the first request. `http_client` is an httpx2 client of your own, for proxies,
+    certificates or instrumentation, and `backend` is a `Backend` that answers in place of any provider.
+    """
+
+    offline = False  # Whether it only pretends, and so needs no recording and costs nothing.
 
     def __init__(
         self,
@@ -57,17 +74,22 @@ class Model:
         context_window: int | None = None,
         strict: bool | None = None,
         extra: Mapping[str, Any] | None = None,
+        http_client: httpx2.Client | httpx2.AsyncClient | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name != "self"}
         self._variants: dict[str, Model] = {}
-        provider, self.name = split_spec(spec)
+        provider, self.name = split_spec(spec, backend)
         url = locate(provider, base_url)
         self.spec = f"{provider.name}:{self.name}"
         self.api = choose_api(provider, api, url)
         _require_at_least(0, retries=retries, temperature=temperature)
         _require_at_least(0.001, timeout=timeout)
         _require_at_least(1, max_tokens=max_tokens, context_window=context_window)
-        settings = Settings(
+        self.settings = ModelSettings(
+            base_url=url,
+            api_key=api_key or (from_environment(provider.key_variables) if provider.backend else None) or None,
+            http_client=http_client,
             timeout=timeout or (_ASSISTANTS_TIMEOUT if self.api == "assistants" else _TIMEOUT),
             retries=retries,
             temperature=temperature,
@@ -78,17 +100,10 @@ class Model:
             strict=strict,
             extra=dict(extra or {}),
         )
-        backend: Backend
-        if provider.apis:
-            from ferrule.models.remote import open_remote
-
-            backend = Continuing(Retrying(open_remote(provider, self.api, self.name, url, api_key, settings), retries))
-        else:
-            from ferrule.models.local import open_backend
-
-            backend = open_backend(provider.name, self.name, settings)
-        self._source, self._settings, self._api_key = backend, settings, api_key
-        self._backend: Backend = Structured(with_mode(backend, mode, provider.name, self.api, self.name))
+        opened = _open(provider, self.api, self.name, self.settings)
+        self._switch = ModeSwitch(opened, mode, enforcer_for(mode, provider.name, self.api), self.name)
+        middleware = StructuredOutput(), Preloading(), Selecting(), self._switch, Continuation(), Retry(retries)
+        self._respond: CallNext = chain(middleware, "wrap_model", partial(_send, opened))
         self.binding = Request(())
 
     def __repr__(self) -> str:
@@ -113,29 +128,31 @@ class Model:
     @property
     def supports_tool_calling(self) -> bool:
         """False if the server says that this model has no tool calling of its own. A local server is asked once."""
-        return finish(intercepted(self, self._source).capabilities(BLOCKING)).tools is not False
+        return finish(self.capabilities(BLOCKING)).tools is not False
 
     def generate(self, prompt: Prompt | History) -> Reply:
-        """One step. Nothing is executed."""
-        return cast(Reply, finish(last(self.respond(self._request(prompt), BLOCKING))))
+        """One step, for a prompt or a history. Nothing is executed."""
+        return finish(self.respond(self._request(prompt, BLOCKING)))
 
     async def agenerate(self, prompt: Prompt | History) -> Reply:
-        return cast(Reply, await last(self.respond(self._request(prompt), ASYNCIO)))
+        """`generate`, to await."""
+        return await self.respond(self._request(prompt, ASYNCIO))
 
     def stream(self, prompt: Prompt | History) -> Generator[Delta | Reply]:
-        """Deltas, and last the `Reply`."""
-        return iterate(self.respond(self._request(prompt, stream=True), BLOCKING))
+        """The pieces of one step as they come, and last the `Reply`."""
+        return iterate(stream_reply(self.respond, self._request(prompt, BLOCKING, stream=True)))
 
     def astream(self, prompt: Prompt | History) -> AsyncGenerator[Delta | Reply]:
-        return self.respond(self._request(prompt, stream=True), ASYNCIO)
+        """`stream`, for `async for`."""
+        return stream_reply(self.respond, self._request(prompt, ASYNCIO, stream=True))
 
     def estimate_tokens(self, prompt: Prompt | History) -> int:
         """Roughly how many input tokens this would take, with the bound tools. No request is made."""
         from ferrule.models.tokens import estimate_tokens
 
-        return estimate_tokens(self._request(prompt))
+        return estimate_tokens(self._request(prompt, BLOCKING))
 
-    def _request(self, prompt: Any, *, stream: bool = False) -> Request:
+    def _request(self, prompt: Any, runtime: Runtime, *, stream: bool = False) -> Request:
         is_prompt = isinstance(prompt, str | Message) or (
             isinstance(prompt, list | tuple) and all(isinstance(part, str | Image) for part in prompt)
         )
@@ -146,12 +163,13 @@ class Model:
             tool_choice=bound.tool_choice,
             parallel_tool_calls=bound.parallel_tool_calls,
             stream=stream,
+            runtime=runtime,
         )
 
     def adjusted(self, **settings: Any) -> Model:
         """This model with other settings, for callers that choose them for each request. Not a public name."""
         changes = {name: value for name, value in settings.items() if value is not None}
-        if not changes or not self._arguments:
+        if not changes or not self._arguments or self.offline:
             return self
         if (variant := self._variants.get(key := repr(changes))) is None:
             if len(self._variants) >= _MOST_VARIANTS:
@@ -159,32 +177,34 @@ class Model:
             variant = self._variants[key] = Model(**self._arguments | changes)
         return variant
 
-    def wrapped(self, wrap: Callable[[Backend, Settings], Backend]) -> Model:
-        """A copy with one more wrapper around its backend. Not a public name."""
+    def wrapped(self, *middleware: object) -> Model:
+        """A copy with more middleware around its own. Not a public name."""
         other = copy(self)
-        other._backend, other._arguments = wrap(self._backend, self._settings), {}
+        other._respond, other._arguments = chain(middleware, "wrap_model", self._respond), {}
         return other
 
-    async def context_window(self, runtime: Runtime) -> int | None:
+    async def capabilities(self, runtime: Runtime) -> Capabilities:
         """Not a public name."""
-        return (await intercepted(self, self._backend).capabilities(runtime)).context_window
+        if interceptor := interceptor_for(self):
+            return await interceptor.wrap_capabilities(self, partial(self._switch.capabilities, runtime))
+        return await self._switch.capabilities(runtime)
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        """The seam that the loop drives. Not a public name."""
-        window = await self.context_window(runtime)
+    async def respond(self, request: Request) -> Reply:
+        """Fit the history to this model, and ask it. Not a public name."""
+        window = (await self.capabilities(request.runtime)).context_window
         # A character for each token of the window lets one result fill about a quarter of it.
         result_chars = min(request.limits.result_chars, window or request.limits.result_chars)
         view, added = request.prefix_cache.resume(View, result_chars, request.messages, lambda: View(result_chars))
         view.extend(added)
         instructions = "\n\n".join(dict.fromkeys(filter(None, [request.instructions, *view.system])))
-        request = replace(request, messages=view.messages, instructions=instructions)
+        request = replace(request, messages=view.messages, instructions=instructions, model=self)
+        interceptor = interceptor_for(self)
         try:
-            async with aclosing(intercepted(self, self._backend).respond(request, runtime)) as events:
-                async for event in events:
-                    yield self._finished(event, request, view) if type(event) is Reply else event
+            reply = await (interceptor.wrap_model(request, self._respond) if interceptor else self._respond(request))
         except RejectedCallError as error:
             error.reply = self._finished(error.reply, request, view)
             raise
+        return self._finished(reply, request, view)
 
     def _finished(self, reply: Reply, request: Request, view: View) -> Reply:
         calls = without_parallel_wrapper(reply.tool_calls, request)
@@ -193,6 +213,32 @@ class Model:
         if log.isEnabledFor(logging.DEBUG):
             log.debug("Response from %s: %s", self.spec, redact(repr(reply), request.secrets(calls)))
         return reply
+
+
+def as_model(model: Model | AnyModel | str) -> Model:
+    return model if isinstance(model, Model) else Model(cast(str, model))
+
+
+async def ask_model(request: Request) -> Reply:
+    """For a loop, which can send the model's mistakes back to it."""
+    try:
+        return await request.model.respond(request)
+    except RejectedCallError as error:
+        return error.reply
+
+
+def _open(provider: Provider, api: str, name: str, settings: ModelSettings) -> ProbingBackend:
+    if provider.backend is None:
+        from ferrule.models.remote import open_remote
+
+        return open_remote(provider, api, name, settings)
+    backend = provider.backend(name, settings)
+    return backend if isinstance(backend, ProbingBackend) else UserBackend(backend, settings)
+
+
+def _send(backend: ProbingBackend, request: Request) -> Awaitable[Reply]:
+    request.count_attempt()
+    return backend.respond(request)
 
 
 def _effort(reasoning: str | bool | None) -> str | None:

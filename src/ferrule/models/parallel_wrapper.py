@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ferrule.messages import ToolCall
-from ferrule.models.backend import Request
+from ferrule.models.request import Request
 from ferrule.tools.arguments.parsing import read_call
 
 _NAMES = {"multi_tool_use.parallel", "multi_tool_use_parallel", "parallel"}

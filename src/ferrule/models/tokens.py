@@ -4,7 +4,7 @@ import json
 import re
 
 from ferrule.messages import Message
-from ferrule.models.backend import Request
+from ferrule.models.request import Request
 
 # Tokenizers keep a common word whole, and split long words, numbers and other scripts into short runs.
 _TOKEN = re.compile(r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s{1,16}| ?[\u00c0-\u06ff]{1,3}|.")

@@ -16,7 +16,6 @@ from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.server import gateway
@@ -55,7 +54,7 @@ def create_app(
         raise FerruleError('Give each served agent its own name, as in Agent(..., name="desk").')
     _require_sound(tokens or {})
     opened = _one_store(listed, store)
-    manager = RunManager([varied(agent, store=opened) for agent in listed], opened, max_runs)
+    manager = RunManager([agent.replace(store=opened) for agent in listed], opened, max_runs)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -64,7 +63,7 @@ def create_app(
 
     # FastAPI's own pages for the schema load their scripts from elsewhere.
     app = FastAPI(title="Ferrule", version=version("ferrule"), docs_url=None, redoc_url=None, lifespan=lifespan)
-    served = [*(model for agent in listed for model in agent._setup.models), *models]
+    served = [*(model for agent in listed for model in agent.models), *models]
     app.state.models = {model.spec: model for model in (m if isinstance(m, Model) else Model(m) for m in served)}
     app.state.manager, app.state.rate = manager, Rate(requests_per_minute)
     for router in (gateway.router, chats.router, sockets.router, tools.router, records.router):

@@ -11,7 +11,6 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.approvals import Decisions
 from ferrule.agent.chat import Chat
 from ferrule.errors import ChatBusyError, FerruleError
 from ferrule.events import CallFinished
@@ -23,6 +22,7 @@ from ferrule.server.event_log import EventLog, Numbered
 from ferrule.server.replies import RefusalError, error_body
 from ferrule.server.schemas import Shape
 from ferrule.store.store import Store
+from ferrule.tools.decisions import Decisions
 from ferrule.tools.names import suggestion
 from ferrule.usage import Usage
 
@@ -74,7 +74,7 @@ class RunManager:
 
     def chat(self, agent: Agent, id: str | None, owner: str | None) -> Chat:
         """Tools learn who is asking: the context is their name, or what the agent's factory makes of `chat.owner`."""
-        return agent.chat(id, owner=owner, context=None if agent._setup.context_factory else owner)
+        return agent.chat(id, owner=owner, context=None if agent.arguments["context_factory"] else owner)
 
     async def start(self, id: str, owner: str | None, opening: Message | Decisions, agent: str | None = None) -> Live:
         chat, state = await ASYNCIO.offload(partial(self.open, id, owner, agent))

@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ferrule import exact_json
-from ferrule.messages import CallRecord, Image, Message, Native, ToolCall
+from ferrule.messages import CallRecord, Image, Message, Native, ToolCall, as_stored
 from ferrule.plain_data.convert import as_data
 from ferrule.usage import Charge, Usage
 
@@ -37,7 +37,7 @@ def _plain(value: Any) -> Any:
         return {"data": value.base64, "media_type": value.media_type}
     if not is_dataclass(value):
         return as_data(value)
-    members = ((field, getattr(value, field.name)) for field in fields(value))
+    members = ((field, getattr(value, field.name)) for field in fields(value) if not field.metadata.get("exclude"))
     return {
         field.name: member
         for field, member in members
@@ -56,7 +56,7 @@ def read_message(data: Any) -> Message:
 
 
 def read_record(data: Any) -> CallRecord:
-    return CallRecord(**_with_repairs(data))
+    return as_stored(CallRecord(**_with_repairs(data)))
 
 
 def read_usage(data: Any) -> Usage:

@@ -7,10 +7,12 @@ from typing import Any
 
 from ferrule import exact_json
 from ferrule.messages import Message
-from ferrule.run import INTERRUPTED, Compaction, Progress, Run, attach_audits
+from ferrule.run import Compaction, Progress, Run, attach_audits
 from ferrule.store.entries import Entry, lane_within, read_images, read_message, read_record, read_usage
 from ferrule.tools.toolbox import Call
 from ferrule.usage import Usage
+
+_INTERRUPTED = "The run has not ended. If its process has died, resume it."
 
 
 @dataclass
@@ -78,7 +80,7 @@ def _run(lanes: dict[str, _Lane], name: str) -> Run:
     unfinished = [call.record for call in step if call.record.state != "finished"]
     inner = {record.id: lane_within(name, record.id) for record in unfinished}
     return Run(
-        **lane.ending or {"text": "", "status": "paused", "reason": INTERRUPTED},
+        **lane.ending or {"text": "", "status": "paused", "reason": _INTERRUPTED, "interrupted": True},
         calls=[call.record for call in lane.calls.values() if call.record.state == "finished"],
         usage=sum(lane.usages, Usage()),
         messages=[*lane.messages, *(call.message for call in step if call.record.state == "finished")],

@@ -54,6 +54,12 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
+    @property
+    def postgres_url(self) -> str | None:
+        """With its password, for a queue that shares the database. Not a public name."""
+        database = self._database
+        return None if database.is_sqlite else database.url.render_as_string(hide_password=False)
+
     def journal(self, chat: str, owner: str | None = None) -> Journal:
         """The seam that chats write through. Not a public name."""
         return Journal(self._database, chat, owner)
@@ -69,6 +75,11 @@ class Store:
         if (row := journal.head()) is None:
             raise journal.absent()
         return _summary(row)
+
+    def create(self, *, title: str = "", owner: str | None = None) -> str:
+        """Begin a chat that has no message yet, and give its id."""
+        # A chat exists from its first entry, so it gets one that changes nothing.
+        return self._create(None, owner, title, [Entry("", "", "compaction", time.time(), "{}")])
 
     def load(self, id: str, *, owner: str | None = None) -> list[Message]:
         self.chat(id, owner=owner)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from ferrule import exact_json
 from ferrule.errors import FerruleError, ProviderError, RateLimitError
 from ferrule.messages import Reply
-from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.draft import Draft
-from ferrule.models.middleware.retry import Retrying
+from ferrule.models.middleware.retry import Retry
 from ferrule.models.model import Model
-from ferrule.runtime import Runtime
+from ferrule.models.request import CallNext, Request
 from ferrule.tools.names import suggestion
 
 KINDS = ("rate_limit", "bad_json", "wrong_name", "cut_stream")
@@ -23,7 +21,8 @@ def with_faults(model: Model | str, *kinds: str) -> Model:
     """A model that commits each of these faults, or all of them, once in each conversation at its first chance."""
     require_kinds(kinds)
     chosen = model if isinstance(model, Model) else Model(model)
-    return chosen.wrapped(lambda backend, settings: Retrying(_Faulty(backend, kinds or KINDS), settings.retries))
+    # A scripted model raises what its script says at once, and so has no retries of its own.
+    return chosen.wrapped(Retry(1 if chosen.offline else chosen.settings.retries), _Faulty(kinds or KINDS))
 
 
 def require_kinds(kinds: Collection[str]) -> None:
@@ -33,23 +32,21 @@ def require_kinds(kinds: Collection[str]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Faulty(Wrapper):
+class _Faulty:
+    needs_event_loop = False
     kinds: Collection[str]
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
         due = request.prefix_cache.resume(_Faulty, None, (), lambda: list(self.kinds))[0]
         if "rate_limit" in due:
             due.remove("rate_limit")
             raise RateLimitError("An injected fault answered 429: too many requests.", status=429, retry_after=0)
         try:
-            async with aclosing(self.inner.respond(request, runtime)) as events:
-                async for event in events:
-                    if isinstance(event, Reply) and event.tool_calls and due:
-                        event = _spoilt(event, due.pop(0), request)
-                    yield event
+            reply = await call_next(request)
         except ProviderError as error:
             error.retryable = False  # It has had its retries.
             raise
+        return _spoilt(reply, due.pop(0), request) if reply.tool_calls and due else reply
 
 
 def _spoilt(reply: Reply, kind: str, request: Request) -> Reply:

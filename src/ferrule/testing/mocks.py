@@ -12,14 +12,13 @@ from itertools import count
 from typing import Any
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError, ToolError
 from ferrule.plain_data.convert import as_data
 from ferrule.runtime import BLOCKING, Runtime, finish
 from ferrule.testing.matching import includes
 from ferrule.tools.definitions import SCHEMA_KEYS, fields_of, from_fields
 from ferrule.tools.names import suggestion
-from ferrule.tools.provider import Source, ToolProvider
+from ferrule.tools.provider import Source, listed
 from ferrule.tools.tool import Tool, as_tool
 
 Outputs = Mapping[str, Any]
@@ -62,13 +61,12 @@ def _declared(entry: Any, number: int) -> Tool[..., Any]:
 
 def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
     """The same agent, with these of its tools mocked. Their schemas, approvals and policy stay."""
-    tool_provider = agent._setup.tool_provider
-    require_names(mock_function_outputs, [tool.name for tool in tool_provider.listed()])
+    given = agent.arguments["tools"]
+    require_names(mock_function_outputs, [tool.name for tool in listed(given)])
     mocks = _Mocks(mock_function_outputs)
-    entries = [
-        _Mocked(entry, mocks) if isinstance(entry, Source) else mocks.put_on(entry) for entry in tool_provider._entries
-    ]
-    return varied(agent, tool_provider=ToolProvider(entries, next(iter(tool_provider.policies), None)))
+    return agent.replace(
+        tools=[_Mocked(each, mocks) if isinstance(each, Source) else mocks.put_on(each) for each in given]
+    )
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 from ferrule import exact_json
 from ferrule.errors import FerruleError
-from ferrule.messages import Message, ToolCall
-from ferrule.models.backend import Capabilities, Replying, Request, Settings
+from ferrule.messages import Message, Reply, ToolCall
+from ferrule.models.backend import ProbingBackend
 from ferrule.models.draft import Draft
-from ferrule.models.middleware.structured_output import Structured
 from ferrule.models.model import Model
+from ferrule.models.request import Request
+from ferrule.models.settings import Capabilities
 from ferrule.runtime import Runtime
 
 Script = Iterable[Any] | Callable[[Sequence[Message]], Any]
@@ -25,18 +26,17 @@ class ScriptedModel(Model):
     `requests` holds the messages of each request.
     """
 
+    offline = True
+
     def __init__(self, script: Script) -> None:
         if isinstance(script, str | Mapping):
             raise FerruleError("A script is a list with one entry for each reply.")
-        self.name, self.spec, self.api = "scripted", "scripted", ""
         self.requests: list[list[Message]] = []
-        self._source = _Playing(script, self.requests)
-        self._backend = Structured(self._source)
-        self._arguments = {}
-        self._settings, self._api_key, self.binding = Settings(), None, Request(())
+        super().__init__("scripted:scripted", mode="native", retries=0, backend=_Playing(script, self.requests))
+        self.spec = "scripted"
 
 
-class _Playing:
+class _Playing(ProbingBackend):
     def __init__(self, script: Script, requests: list[list[Message]]) -> None:
         self._script = script if callable(script) else list(script)
         self._requests = requests
@@ -46,7 +46,7 @@ class _Playing:
     async def capabilities(self, runtime: Runtime) -> Capabilities:
         return Capabilities(tools=True)
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+    async def respond(self, request: Request) -> Reply:
         self._requests.append(list(request.messages))
         entry = self._script(request.messages) if callable(self._script) else self._next(self._script, request)
         if isinstance(entry, BaseException):
@@ -55,9 +55,9 @@ class _Playing:
         for part in entry if isinstance(entry, list | tuple) else [entry]:
             _add(part, draft)
         draft.finish, draft.metadata = "stop", {"model": "scripted"}
-        for delta in draft.take_deltas() if request.stream else ():
-            yield delta
-        yield draft.reply(request.limits, model="scripted")
+        for delta in draft.take_deltas():
+            request.emit(delta)
+        return draft.reply(request.limits, model="scripted")
 
     def _next(self, script: list[Any], request: Request) -> Any:
         latest = next((message for message in reversed(request.messages) if message.role == "assistant"), None)

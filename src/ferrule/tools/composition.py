@@ -8,7 +8,8 @@ from typing import Any
 from ferrule.errors import FerruleError, ToolError
 from ferrule.plain_data.convert import as_data
 from ferrule.tools import names
-from ferrule.tools.execution.execute import ExecutionContext, call_from_tool
+from ferrule.tools.execution.execute import call_from_tool
+from ferrule.tools.execution.request import ExecutionContext
 from ferrule.tools.provider import call_with_context
 from ferrule.tools.schema.shapes import Shape, reserving
 from ferrule.tools.tool import Tool, as_tool
@@ -77,18 +78,17 @@ def _by_agent_only(*_: Any, **__: Any) -> Any:
     raise FerruleError("A chain runs only in an agent, which checks each of its steps.")
 
 
-async def _run_chain(call: Call, execution: ExecutionContext) -> Call:
+async def _run_chain(call: Call, execution: ExecutionContext) -> Any:
     assert call.tool is not None
     numbers, value = count(1), None
     for at, part in enumerate(call.tool.parts):
         arguments = _arguments_for(part, as_data(value)) if at else call.record.arguments
-        # The chain as a whole has been approved.
-        alone = replace(execution, toolbox=Toolbox([part.derive(approval=False, imposed_approvals=())]))
-        try:
-            value = await call_from_tool(call, alone, numbers, part.name, arguments, execution.runtime)
+        alone = replace(execution, toolbox=Toolbox([part]))
+        try:  # The chain as a whole has been approved.
+            value = await call_from_tool(call, alone, numbers, part.name, arguments, execution.runtime, approved=True)
         except ToolError as error:
             return call.failed(f"Step {at + 1} ({part.name}) failed{' after earlier steps ran' * bool(at)}: {error}")
-    return call.succeeded(value)
+    return value
 
 
 def _arguments_for(step: Tool[..., Any], value: Any) -> dict[str, Any]:

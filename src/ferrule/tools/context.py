@@ -47,3 +47,7 @@ class Context(Generic[T_co]):
         if self._call is None:
             raise ToolError(f"{name} can be called only while an agent is running this tool.")
         return self._call(name, arguments, runtime)
+
+
+def on_cancel(context: Context[Any], callback: Callable[[Any], object]) -> None:
+    context._stop.add_done_callback(callback)

@@ -14,27 +14,15 @@ from typing import Any
 from ferrule.errors import FerruleError
 from ferrule.redaction import PERSONAL
 from ferrule.tools import names
+from ferrule.tools.options import POLICY_TERMS, require_valid
 from ferrule.tools.rules.guards import compile_guard, guard_shape
 from ferrule.tools.rules.matching import Rule, RuleError, compile_rule
 from ferrule.tools.settings import SECTIONS, keyed, settings_from, table, texts
 from ferrule.tools.shared_state import SharedState
-from ferrule.tools.tool import Tool, require_valid
+from ferrule.tools.tool import Tool
 
 _KEYS = "allow", "deny", "tools", "redact"
-_GATED = "rate_limit", "concurrency", "cache"
-_TERMS = (
-    *_GATED,
-    "timeout",
-    "retries",
-    "backoff",
-    "guard",
-    "approval",
-    "secrets",
-    "subprocess",
-    "idempotent",
-    "readonly",
-    "sequential",
-)
+_SHARED = "rate_limit", "concurrency", "cache"
 _CATEGORY = re.compile(r"category *: *", re.I)
 
 
@@ -98,8 +86,8 @@ class Policy:
             return tool
         changes = {key: value for key, value in changes.items() if key not in ("guard", "approval")}
         approvals = (*tool.imposed_approvals, approval)
-        if any(key in changes for key in _GATED):  # So that the limit holds for every agent under this policy.
-            changes["gates"] = self._shared_states.setdefault((*tool.former_names, tool.name)[0], SharedState())
+        if any(key in changes for key in _SHARED):  # So that the limit holds for every agent under this policy.
+            changes["shared_state"] = self._shared_states.setdefault((*tool.former_names, tool.name)[0], SharedState())
         if any(any(part.imposed_approvals) for part in changes.get("parts", ())):
             approvals = (True,)
         return tool.derive(**changes, imposed_approvals=approvals, imposed_guards=(*tool.imposed_guards, *guards))
@@ -137,7 +125,7 @@ class _Layer:
         self.allow = None if given.get("allow") is None else texts(given["allow"], f"allow in {place}")
         self.deny = texts(given.get("deny") or (), f"deny in {place}")
         self.terms = [
-            (rule, keyed(terms, _TERMS, f"the terms for {rule}"))
+            (rule, keyed(terms, POLICY_TERMS, f"the terms for {rule}"))
             for rule, terms in table(given.get("tools"), f"tools in {place}").items()
         ]
         for rule, terms in self.terms:

@@ -17,6 +17,7 @@ class Result:
 
     value: Any
     display: Any = None
+    cached: bool = dataclasses.field(default=False, kw_only=True, repr=False)  # For a cache to mark the call's record.
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class Rendered:
     display: Any
     text: str
     images: tuple[Image, ...]
+    cached: bool = False
 
 
 def read_result(returned: Any, *, strict: bool = True) -> Rendered:
@@ -34,9 +36,10 @@ def read_result(returned: Any, *, strict: bool = True) -> Rendered:
 
     If `strict`, raises `UnshowableError` rather than give the model a `repr` in place of a value.
     """
-    value, display = (returned.value, returned.display) if isinstance(returned, Result) else (returned, None)
+    result = returned if isinstance(returned, Result) else Result(returned)
+    value, display = result.value, result.display
     if isinstance(value, str) and display is None:
-        return Rendered(value, None, str.__str__(value), ())
+        return Rendered(value, None, str.__str__(value), (), result.cached)
     for_model, for_screen = Converter(strict=strict), Converter()
     data, shown = for_model.plain(value), for_screen.plain(display)
     is_bare = isinstance(value, str) or (data == "[image 1]" and for_model.images)
@@ -45,6 +48,7 @@ def read_result(returned: Any, *, strict: bool = True) -> Rendered:
         shown if for_screen.used_up else display,
         data if is_bare else exact_json.dumps(data, ensure_ascii=False),
         tuple(for_model.images),
+        result.cached,
     )
 
 

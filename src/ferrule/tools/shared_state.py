@@ -6,12 +6,13 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from concurrent.futures import Future
 from functools import lru_cache
-from typing import Any
+
+from ferrule.tools.results import Rendered
 
 _RATE = re.compile(r"(\d+) *(?:/|per) *(\d*\.?\d+)? *(s|sec|second|m|min|minute|h|hour|d|day)s?", re.I)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
-lock = threading.RLock()  # Held only to read or change gates, never while waiting.
+lock = threading.RLock()  # Held only to read or change this state, never while waiting.
 
 
 @lru_cache(maxsize=256)
@@ -27,5 +28,5 @@ class SharedState:
         self.starts: deque[float] = deque()  # Of the latest calls, and of those that wait for their turn.
         self.running = 0
         self.queue: deque[Future[None]] = deque()
-        self.results: OrderedDict[Hashable, tuple[float, Any]] = OrderedDict()  # With when each expires.
+        self.results: OrderedDict[Hashable, tuple[float, Rendered]] = OrderedDict()  # With when each expires.
         self.in_flight: dict[Hashable, Future[None]] = {}

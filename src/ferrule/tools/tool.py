@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.plain_data.convert import as_data
-from ferrule.tools import names
 from ferrule.tools.arguments.validation import Validated, Validator, without_blanks
+from ferrule.tools.options import Options, ToolOptions, require_known_options, require_valid
 from ferrule.tools.rules.guards import compile_guard, needs_approval, objection
 from ferrule.tools.rules.matching import Rule, compile_rule
 from ferrule.tools.schema.drafts import upgraded
 from ferrule.tools.schema.json_schema import Schema, subschemas
 from ferrule.tools.schema.shapes import InvalidError, shape_of_schema
 from ferrule.tools.schema.signatures import Signature, innermost, read_signature
-from ferrule.tools.shared_state import SharedState, read_rate
+from ferrule.tools.shared_state import SharedState
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -30,64 +30,13 @@ R = TypeVar("R")
 T = TypeVar("T", bound="Tool[..., Any]")
 
 
-class Options(TypedDict, total=False):
-    timeout: float | None
-    readonly: bool
-    approval: bool | Callable[..., bool]
-    examples: Sequence[Mapping[str, Any]]
-    aliases: Mapping[str, str]
-    on_error: Callable[[Exception], Any] | None
-    final: bool
-    sequential: bool
-    inline: bool
-    polling: bool
-    idempotent: bool
-    retries: int
-    backoff: float
-    rate_limit: str | None
-    concurrency: int | None
-    cache: bool | float
-    subprocess: bool
-    guard: Callable[..., Any] | Mapping[str, Schema] | None
-    secrets: Sequence[str]
-    when: Callable[[Any], bool] | None
-    category: str | None
-    version: str | None
-    deprecated: bool | str
-    metadata: Mapping[str, Any]
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Tool(Generic[P, R]):
+class Tool(ToolOptions, Generic[P, R]):
     """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, unchecked."""
 
     name: str
     function: Callable[P, R] | None
     signature: Signature
-    timeout: float | None = 120
-    readonly: bool = False
-    approval: bool | Callable[..., bool] = False
-    examples: Sequence[Mapping[str, Any]] = ()
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    on_error: Callable[[Exception], Any] | None = None
-    final: bool = False
-    sequential: bool = False
-    inline: bool = False
-    polling: bool = False
-    idempotent: bool = False
-    retries: int = 0
-    backoff: float = 0.5
-    rate_limit: str | None = None
-    concurrency: int | None = None
-    cache: bool | float = False
-    subprocess: bool = False
-    guard: Callable[..., Any] | Mapping[str, Schema] | None = None
-    secrets: Sequence[str] = ()
-    when: Callable[[Any], bool] | None = None
-    category: str | None = None
-    version: str | None = None
-    deprecated: bool | str = False
-    metadata: Mapping[str, Any] = field(default_factory=dict)
     # The rest is not for users to set. A tool that is derived from this one keeps it.
     former_names: tuple[str, ...] = ()
     parts: tuple[Tool[..., Any], ...] = ()  # Of a chain.
@@ -95,7 +44,7 @@ class Tool(Generic[P, R]):
     imposed_approvals: tuple[Rule | bool, ...] = ()
     shared_state: SharedState = field(default_factory=SharedState)
     winds_down: bool = False  # When it is stopped, it ends its work at once and raises a `ToolError` that says so.
-    runner: Any = None  # Runs a call in place of the function: `await runner(call, scope)` gives the call's next state.
+    runner: Callable[..., Awaitable[Any]] | None = None  # Runs a checked call in place of the function.
 
     @classmethod
     def from_schema(
@@ -116,7 +65,12 @@ class Tool(Generic[P, R]):
             reason = str(error).partition("\n")[0]
             place = "/".join(map(str, getattr(error, "instance_path", ()))) or "the top"
             raise FerruleError(f"The parameters of {name} are not a valid JSON Schema at {place}: {reason}.") from error
-        return Tool(name=name, function=function, signature=Signature(shape, description or ""), **_known(options))
+        return Tool(
+            name=name,
+            function=function,
+            signature=Signature(shape, description or ""),
+            **require_known_options(options),
+        )
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or self.name == "<lambda>":
@@ -240,7 +194,7 @@ def tool(
 ) -> Any:
     """Give a function options. A plain function is already a tool, and the decorated one stays callable."""
     if function is None:
-        return partial(tool, name=name, description=description, **_known(options))
+        return partial(tool, name=name, description=description, **require_known_options(options))
     if not callable(function):
         raise FerruleError(f"A tool must be a function or a Tool, not {function!r:.80}.")
     name = name or (function.name if isinstance(function, Tool) else _name_of(function))
@@ -248,8 +202,8 @@ def tool(
     if description is not None:
         signature = replace(signature, description=description)
     if isinstance(function, Tool):
-        return function.derive(name=name, signature=signature, **_known(options))
-    return _dressed(Tool(name=name, function=function, signature=signature, **_known(options)))
+        return function.derive(name=name, signature=signature, **require_known_options(options))
+    return _dressed(Tool(name=name, function=function, signature=signature, **require_known_options(options)))
 
 
 def _dressed(made: T) -> T:
@@ -257,38 +211,6 @@ def _dressed(made: T) -> T:
         # Frozen dataclasses refuse setattr, which update_wrapper uses.
         vars(made).update(vars(update_wrapper(partial(made.function), made.function, updated=())))
     return made
-
-
-def _is_number(value: Any, kind: Any = int | float) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
-
-
-def _is_sync(value: Any) -> bool:
-    return callable(value) and not inspect.iscoroutinefunction(value)
-
-
-_SWITCH = "true or false", lambda value: isinstance(value, bool)
-_TEXT = "text", lambda value: value is None or isinstance(value, str)
-_VALID: dict[str, tuple[str, Callable[[Any], object]]] = {
-    "timeout": ("seconds above 0, or None", lambda value: value is None or (_is_number(value) and value > 0)),
-    "approval": ("true or false; a function must be sync", lambda value: isinstance(value, bool) or _is_sync(value)),
-    "retries": ("a whole number from 0 to 100", lambda value: _is_number(value, int) and 0 <= value <= 100),
-    "backoff": ("seconds", lambda value: _is_number(value) and value >= 0),
-    "rate_limit": ('a rate such as "10/minute"', lambda value: value is None or read_rate(str(value))),
-    "concurrency": ("a whole number above 0", lambda value: value is None or (_is_number(value, int) and value > 0)),
-    "cache": ("true, false or seconds", lambda value: isinstance(value, int | float) and value >= 0),
-    "guard": ("a sync function or a dict", lambda value: isinstance(value, Mapping | None) or _is_sync(value)),
-    "secrets": ("a list of names", lambda value: isinstance(value, list | tuple | set | frozenset)),
-    "when": ("a sync function of the context", lambda value: value is None or _is_sync(value)),
-    **dict.fromkeys(("readonly", "idempotent", "subprocess", "sequential", "polling"), _SWITCH),
-    **dict.fromkeys(("category", "version"), _TEXT),
-}
-
-
-def require_valid(options: Mapping[str, Any], owner: str) -> None:
-    for key, (wanted, is_valid) in _VALID.items():
-        if key in options and not is_valid(options[key]):
-            raise FerruleError(f"The {key} of {owner} must be {wanted}, not {options[key]!r:.80}.")
 
 
 def as_tool(function: Callable[..., Any]) -> Tool[..., Any]:
@@ -306,9 +228,3 @@ def secret_keys_of(tools: Iterable[Tool[..., Any]]) -> frozenset[str]:
 def _name_of(function: Callable[..., Any]) -> str:
     name: str = getattr(function, "__name__", None) or innermost(function).__name__
     return type(function).__name__ if name == "__call__" else name
-
-
-def _known(options: Options) -> dict[str, Any]:
-    for key in options.keys() - Options.__annotations__.keys():
-        raise FerruleError(f"A tool has no option {key!r}.{names.suggestion(key, list(Options.__annotations__))}")
-    return dict(options)

@@ -13,14 +13,15 @@ from ferrule.errors import FerruleError
 from ferrule.limits import Limits
 from ferrule.messages import NOTHING_RAN, CallRecord, CallState, Image, Message, ToolCall
 from ferrule.redaction import redact, secrets_in
+from ferrule.run import Run
 from ferrule.tools import names
+from ferrule.tools.decisions import Decisions
 from ferrule.tools.results import Rendered, read_result, render
 from ferrule.tools.schema.signatures import is_unbound_method
 from ferrule.tools.tool import Tool, as_tool, secret_keys_of
 
 log = logging.getLogger("ferrule.tools")
 
-EDITED = "took the arguments as the user edited them"
 
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]", re.I)
 _MOST_PROBLEMS_SHOWN = 8
@@ -38,9 +39,8 @@ class Call:
     images: tuple[Image, ...] = ()
     exception: BaseException | None = None
     in_doubt: bool = False  # It was started, and what came of that is unknown.
-    lingering: Any = None  # The job that was left running.
-    inner: Any = None  # A specialist's unfinished run, and the decisions that it is to go on with.
-    decisions: Any = None
+    inner: Run | None = None  # A specialist's unfinished run, and the decisions that it is to go on with.
+    decisions: Decisions | None = None
 
     @classmethod
     def of(cls, asked: ToolCall) -> Call:
@@ -49,22 +49,20 @@ class Call:
     def in_state(self, state: CallState) -> Call:
         return replace(self, record=replace(self.record, state=state))
 
-    def succeeded(self, value: Any, duration_ms: float = 0) -> Call:
+    def succeeded(self, value: Any) -> Call:
         read = value if isinstance(value, Rendered) else read_result(value)
         value, display, content, images = read.value, read.display, read.text, read.images
-        if EDITED in self.record.repairs:  # Or the model would report what it asked for as done.
+        if self.record.edited:  # Or the model would report what it asked for as done.
             content = f"The user changed the arguments to {render(self.record.arguments)[0]}. Result: {content}"
-        record = replace(
-            self.record, state="finished", success=True, result=value, display=display, duration_ms=duration_ms
-        )
+        record = replace(self.record, state="finished", success=True, result=value, display=display, cached=read.cached)
         return replace(self, record=record, content=content, images=images)
 
-    def failed(self, error: str, duration_ms: float = 0, exception: BaseException | None = None) -> Call:
-        record = replace(self.record, state="finished", error=error, duration_ms=duration_ms)
+    def failed(self, error: str, exception: BaseException | None = None) -> Call:
+        record = replace(self.record, state="finished", error=error)
         return replace(self, record=record, content=error, exception=exception)
 
     def refused(self, reason: str) -> Call:
-        return self.failed(f"{NOTHING_RAN}: {reason}")
+        return replace(self, record=replace(self.record, refused=True)).failed(f"{NOTHING_RAN}: {reason}")
 
     def redact(self, text: str) -> str:
         return redact(text, self.secrets)

@@ -8,10 +8,10 @@ import jsonschema_rs
 import pytest
 
 from ferrule import Tool, ToolCall, parse_calls
-from ferrule.models.backend import Request
 from ferrule.models.dialects.rules import Rules
 from ferrule.models.dialects.table import DIALECTS, HERMES
 from ferrule.models.modes.gbnf import gbnf
+from ferrule.models.request import Request
 
 llguidance = pytest.importorskip("llguidance", reason="needs the local extra")
 

@@ -20,10 +20,11 @@ from ferrule import exact_json
 from ferrule.events import TextDelta
 from ferrule.integrations.langchain.messages import beside_the_text, from_message
 from ferrule.messages import Reply
-from ferrule.models.backend import Replying, Request
 from ferrule.models.checked import checked_step
 from ferrule.models.model import Model
-from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
+from ferrule.models.request import Request
+from ferrule.models.streaming import stream_reply
+from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate
 from ferrule.tools.tool import Tool, definition_of
 from ferrule.tools.toolbox import Toolbox
 
@@ -65,31 +66,31 @@ class ChatFerrule(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        return finish(self._result(self._step(messages, stop, kwargs, BLOCKING)))
+        return finish(self._result(self._request(messages, stop, kwargs, BLOCKING)))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        return await self._result(self._step(messages, stop, kwargs, ASYNCIO))
+        return await self._result(self._request(messages, stop, kwargs, ASYNCIO))
 
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        return iterate(self._chunks(self._step(messages, stop, kwargs, BLOCKING, stream=True)))
+        return iterate(self._chunks(self._request(messages, stop, kwargs, BLOCKING, stream=True)))
 
     def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        return self._chunks(self._step(messages, stop, kwargs, ASYNCIO, stream=True))
+        return self._chunks(self._request(messages, stop, kwargs, ASYNCIO, stream=True))
 
-    def _step(
+    def _request(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None,
         given: dict[str, Any],
         runtime: Runtime,
         stream: bool = False,
-    ) -> Replying:
+    ) -> Request:
         functions = (declaration["function"] for declaration in given.get("tools", ()))
         toolbox = Toolbox(Tool.from_schema(f["name"], f.get("description", ""), f.get("parameters")) for f in functions)
         toolbox.require_choice(choice := given.get("tool_choice", "auto"))
@@ -98,18 +99,17 @@ class ChatFerrule(BaseChatModel):
         spec = given.get("model") and f"{self._opened.spec.partition(':')[0]}:{given['model']}"
         model = self._opened.adjusted(spec=spec, stop=stop or self.stop, retries=self.max_retries, **sampling)
         history = list(map(from_message, messages))
-        return checked_step(
-            model, Request(history, "", toolbox.tools, choice, given.get("parallel_tool_calls"), stream=stream), runtime
-        )
+        parallel = given.get("parallel_tool_calls")
+        return Request(history, "", toolbox.tools, choice, parallel, stream=stream, model=model, runtime=runtime)
 
-    async def _result(self, events: Replying) -> ChatResult:
-        reply: Reply = await last(events)
+    async def _result(self, request: Request) -> ChatResult:
+        reply = await checked_step(request)
         calls = [{"id": call.id, "name": call.name, "args": call.arguments} for call in reply.tool_calls]
         message = AIMessage(reply.text, tool_calls=calls, **beside_the_text(reply))
         return ChatResult(generations=[ChatGeneration(message=message)])
 
-    async def _chunks(self, events: Replying) -> AsyncGenerator[ChatGenerationChunk]:
-        async with aclosing(events):
+    async def _chunks(self, request: Request) -> AsyncGenerator[ChatGenerationChunk]:
+        async with aclosing(stream_reply(checked_step, request)) as events:
             async for event in events:
                 if isinstance(event, TextDelta):
                     yield ChatGenerationChunk(message=AIMessageChunk(content=event.text))

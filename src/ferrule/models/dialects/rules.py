@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ferrule.models.backend import Replying, Request
+from ferrule.messages import Reply
 from ferrule.models.dialects.table import Dialect
+from ferrule.models.request import Request
 from ferrule.tools.schema.json_schema import Schema, rewrite
 
 # A deeply indented line of code fits; a model stuck on white space does not.
@@ -36,7 +37,7 @@ class Rules:
         return "" if self.most_calls == 1 else f"({' | '.join(calls)}){times}"
 
 
-Ask: TypeAlias = Callable[[Request, Rules], Replying]
+Ask: TypeAlias = Callable[[Request, Rules], Awaitable[Reply]]
 
 
 def _arguments(parameters: Schema) -> Schema:

@@ -6,29 +6,35 @@ import codecs
 import threading
 import time
 from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ferrule.errors import ContextTooLongError
-from ferrule.models.backend import Capabilities, Replying, Request, Settings
+from ferrule.messages import Reply
+from ferrule.models.backend import ProbingBackend
 from ferrule.models.dialects.cursor import Cursor, Markers
 from ferrule.models.dialects.parser import THINKING
 from ferrule.models.dialects.rules import Rules
 from ferrule.models.dialects.table import HERMES, as_json
 from ferrule.models.draft import Draft
 from ferrule.models.local.loading import Loaded, load
-from ferrule.runtime import Runtime
+from ferrule.models.request import Request
+from ferrule.models.settings import Capabilities, ModelSettings
+from ferrule.runtime import Runtime, first_done
 
 if TYPE_CHECKING:
     from ferrule.models.local.decoding import Context
 
 _DEFAULT_MAX_TOKENS = 2048
 _borrowing = threading.Lock()
+# Python waits for this thread at exit. A daemon thread that is ended inside PyTorch aborts the process.
+_passes = ThreadPoolExecutor(1, thread_name_prefix="ferrule-model")
 
 
-class LocalBackend:
-    def __init__(self, provider: str, name: str, settings: Settings) -> None:
+class LocalBackend(ProbingBackend):
+    def __init__(self, provider: str, name: str, settings: ModelSettings) -> None:
         self._provider = provider
         self._name = name
         self._settings = settings
@@ -44,16 +50,16 @@ class LocalBackend:
             template=loaded.template.source,
         )
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+    async def respond(self, request: Request) -> Reply:
         draft = Draft()
-        passes = self._write(await self._load(runtime), request, draft)
-        # A pass at a time, so that leaving the stream stops the work.
-        while await runtime.offload(partial(next, passes, False)):
-            for delta in draft.take_deltas() if request.stream else ():
-                yield delta
-        for delta in draft.take_deltas() if request.stream else ():
-            yield delta
-        yield draft.reply(request.limits, model=self._name)
+        passes = self._write(await self._load(request.runtime), request, draft)
+        while True:  # A pass at a time, so that cancelling the request stops the work.
+            request.raise_if_cancelled()
+            await first_done(request.runtime, job := _passes.submit(next, passes, False))
+            for delta in draft.take_deltas():
+                request.emit(delta)
+            if not job.result():
+                return draft.reply(request.limits, model=self._name)
 
     async def _load(self, runtime: Runtime) -> Loaded:
         self._loaded = self._loaded or await runtime.offload(partial(load, self._provider, self._name))

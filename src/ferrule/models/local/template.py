@@ -11,8 +11,9 @@ from transformers import AutoTokenizer
 
 from ferrule.errors import BadRequestError
 from ferrule.messages import Message
-from ferrule.models.backend import Request, Settings
 from ferrule.models.dialects.table import declaration
+from ferrule.models.request import Request
+from ferrule.models.settings import ModelSettings
 
 _PROBE = "probe_7f3a"
 
@@ -30,7 +31,7 @@ class ChatTemplate:
         control = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         self._control = re.compile("|".join(map(re.escape, sorted(control, key=len, reverse=True))) or "(?!)")
 
-    def render(self, request: Request, settings: Settings) -> str:
+    def render(self, request: Request, settings: ModelSettings) -> str:
         if request.tools and not self.has_tools:
             raise BadRequestError('This model\'s chat template has no tools. Leave mode= out, or use "constrained".')
         messages = [self._message(message) for message in request.messages] or [{"role": "user", "content": ""}]

@@ -1,35 +1,27 @@
 """Joins the parts of a reply that a provider hands over in several requests."""
 
-from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
 from ferrule.messages import Native, Reply
-from ferrule.models.backend import Replying, Request, Wrapper
-from ferrule.runtime import Runtime
+from ferrule.models.request import CallNext, Request
 
 _MOST_PARTS = 16
 
 
-class Continuing(Wrapper):
+class Continuation:
     """For Anthropic's `pause_turn` and Gemini's `CONTINUATION`. The codec sees the unfinished reply last."""
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        whole: Reply | None = None
-        for _ in range(_MOST_PARTS):
-            asking = replace(request, messages=[*request.messages, whole.message]) if whole else request
-            async with aclosing(self.inner.respond(asking, runtime)) as events:
-                async for event in events:
-                    if type(event) is Reply:
-                        whole = _join(whole, event) if whole else event
-                    else:
-                        yield event
-            assert whole is not None
-            if whole.finish_reason != "unfinished":
-                yield whole
-                return
-        assert whole is not None
-        yield replace(whole, finish_reason="length")
+    needs_event_loop = False
+
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        whole, parts = await call_next(request), 1
+        while whole.finish_reason == "unfinished":
+            if parts == _MOST_PARTS or not request.attempts_left:
+                return replace(whole, finish_reason="length")
+            more = await call_next(replace(request, messages=[*request.messages, whole.message]))
+            whole, parts = _join(whole, more), parts + 1
+        return whole
 
 
 def _join(first: Reply, second: Reply) -> Reply:

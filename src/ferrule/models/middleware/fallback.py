@@ -2,14 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ferrule.errors import ProviderError
-from ferrule.models.backend import Replying, Request
-from ferrule.models.failures import RejectedCallError
-from ferrule.models.model import Model
-from ferrule.runtime import Runtime
+from ferrule.messages import Reply
+from ferrule.models.request import AnyModel, CallNext, Request, Watched
 
 log = logging.getLogger("ferrule.models")
 
@@ -18,22 +15,21 @@ log = logging.getLogger("ferrule.models")
 class Fallback:
     """The models of one run. It stays with the one that answers, so a dead one is not waited for at every step."""
 
-    models: Sequence[Model]
+    needs_event_loop = False
+    models: Sequence[AnyModel]
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        # A model that a middleware chose has no fallback: the choice may have been made to keep a prompt private.
+        later = list(self.models[self.models.index(request.model) + 1 :]) if request.model in self.models else []
+        watched, model = Watched(request), request.model
         while True:
-            shown = False  # What was streamed cannot be taken back.
             try:
-                async with aclosing(self.models[0].respond(request, runtime)) as events:
-                    async for event in events:
-                        shown = True
-                        yield event
-                return
-            except RejectedCallError as error:  # The model's mistake, not the provider's failure.
-                yield error.reply
-                return
+                if model is request.model:
+                    return await call_next(watched.request)
+                reply = await call_next(replace(watched.request, model=model))
+                return replace(reply, api_metadata=reply.api_metadata | {"fallback": model.spec})
             except ProviderError as error:
-                if shown or len(self.models) == 1:
+                if watched.has_streamed or not later or not request.attempts_left:
                     raise
-                self.models = self.models[1:]
-                log.warning("Falling back to %s: %s", self.models[0].spec, error)
+                self.models, model = [each for each in self.models if each is not model], later.pop(0)
+                log.warning("Falling back to %s: %s", model.spec, error)

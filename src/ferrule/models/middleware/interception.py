@@ -1,20 +1,23 @@
-"""Lets something stand between every `Model` and its backend, as a cassette does."""
+"""Puts one middleware around every `Model` for a while, as a cassette does."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from ferrule.models.backend import Backend
-
-if TYPE_CHECKING:
-    from ferrule.models.model import Model
+from ferrule.messages import Reply
+from ferrule.models.request import AnyModel, CallNext, Request
+from ferrule.models.settings import Capabilities
 
 
 class Interceptor(Protocol):
-    def __call__(self, model: Model, backend: Backend, /) -> Backend: ...
+    """A middleware that also answers for the model's server when it is asked what it can do."""
+
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply: ...
+
+    async def wrap_capabilities(
+        self, model: AnyModel, call_next: Callable[[], Awaitable[Capabilities]]
+    ) -> Capabilities: ...
 
 
 _here: ContextVar[Interceptor | None] = ContextVar("ferrule_interceptor", default=None)
@@ -33,8 +36,7 @@ def intercepting(interceptor: Interceptor) -> Iterator[None]:
         _here.reset(token)
 
 
-def intercepted(model: Model, backend: Backend) -> Backend:
-    # A scripted model uses no network, and may be running beside another thread's cassette.
-    if not (active := _anywhere[-1:]) or model.spec == "scripted":
-        return backend
-    return (_here.get() or active[0])(model, backend)
+def interceptor_for(model: AnyModel) -> Interceptor | None:
+    # An offline model may be running beside another thread's cassette.
+    active = _anywhere[-1:]
+    return _here.get() or active[0] if active and not model.offline else None

@@ -3,13 +3,12 @@
 import logging
 import random
 import time
-from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import count
 
 from ferrule.errors import ProviderError
-from ferrule.models.backend import Replying, Request, Wrapper
-from ferrule.runtime import Runtime
+from ferrule.messages import Reply
+from ferrule.models.request import CallNext, Request, Watched
 
 log = logging.getLogger("ferrule.models")
 
@@ -17,25 +16,24 @@ _FIRST_WAIT, _LONGEST_BACK_OFF, _LONGEST_REQUESTED_WAIT = 0.5, 8, 120
 
 
 @dataclass(frozen=True)
-class Retrying(Wrapper):
+class Retry:
     """Tools run only after a whole reply, so no retry can run one twice."""
 
+    needs_event_loop = False
     retries: int
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        for attempt in count():
-            shown = False  # What was streamed cannot be taken back.
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        watched, attempts = Watched(request), count()
+        while True:
             try:
-                async with aclosing(self.inner.respond(request, runtime)) as events:
-                    async for event in events:
-                        shown = True
-                        yield event
-                return
+                return await call_next(watched.request)
             except ProviderError as error:
+                attempt = next(attempts)
                 back_off = min(_FIRST_WAIT * 2**attempt, _LONGEST_BACK_OFF) * random.uniform(0.75, 1)
                 wait = back_off if error.retry_after is None else error.retry_after
                 late = request.deadline is not None and time.monotonic() + wait >= request.deadline
-                if shown or late or not error.retryable or attempt >= self.retries or wait > _LONGEST_REQUESTED_WAIT:
+                spent = attempt >= self.retries or not request.attempts_left
+                if watched.has_streamed or late or spent or not error.retryable or wait > _LONGEST_REQUESTED_WAIT:
                     raise
                 log.info("Trying again in %.1f s: %s", wait, error)
-            await runtime.sleep(wait)
+            await request.wait(wait)

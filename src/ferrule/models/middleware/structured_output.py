@@ -1,15 +1,13 @@
 """Gets an answer that fits a schema from a model that cannot be held to one while it has tools."""
 
-from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
 from ferrule import exact_json
-from ferrule.events import ArgumentDelta, TextDelta
+from ferrule.events import ArgumentDelta, Delta, TextDelta
 from ferrule.messages import Reply
-from ferrule.models.backend import Replying, Request, Wrapper
+from ferrule.models.request import CallNext, Request
 from ferrule.models.wire.schemas import can_be_enforced
-from ferrule.runtime import Runtime
 from ferrule.tools.arguments.backslashes import misread_backslash
 from ferrule.tools.names import folded
 from ferrule.tools.tool import Tool
@@ -17,34 +15,33 @@ from ferrule.tools.tool import Tool
 _DESCRIPTION = "Give your final answer by calling this, alone, once you have all that you need. Do not answer in words."
 
 
-class Structured(Wrapper):
+class StructuredOutput:
     """Offers the schema as one more tool, and hands that call on as the reply's text: the loop sees no difference."""
 
-    def respond(self, request: Request, runtime: Runtime) -> Replying:
-        if request.output_schema is None:
-            return self.inner.respond(request, runtime)
-        return self._answer(request, request.output_schema, runtime)
+    needs_event_loop = False
 
-    async def _answer(self, request: Request, schema: dict[str, Any], runtime: Runtime) -> Replying:
-        able = await self.capabilities(runtime)
-        native = (able.output_with_tools if request.tools else able.output_alone) and can_be_enforced(schema)
-        name = ""
-        if not native:
-            answer = request.prefix_cache.resume(
-                Structured, (schema, request.tools), (), lambda: _tool(request, schema)
-            )[0]
-            choice = answer.name if request.tool_choice == "none" or not request.tools else request.tool_choice
-            request = replace(request, tools=(*request.tools, answer), tool_choice=choice, output_schema=None)
-            name = answer.name
-        async with aclosing(self.inner.respond(request, runtime)) as events:
-            async for event in events:
-                if isinstance(event, Reply) and name:
-                    reply = _as_text(event, name)
-                    if request.stream and reply.text != event.text:
-                        yield TextDelta(reply.text)
-                    yield reply
-                elif not (name and isinstance(event, ArgumentDelta) and event.name == name):
-                    yield event
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        if (schema := request.output_schema) is None:
+            return await call_next(request)
+        able = await request.model.capabilities(request.runtime)
+        if (able.output_with_tools if request.tools else able.output_alone) and can_be_enforced(schema):
+            return await call_next(request)
+        basis = schema, request.tools
+        answer = request.prefix_cache.resume(StructuredOutput, basis, (), lambda: _tool(request, schema))[0]
+
+        def hide_the_call(delta: Delta) -> None:
+            if not (isinstance(delta, ArgumentDelta) and delta.name == answer.name):
+                request.emit(delta)
+
+        choice = answer.name if request.tool_choice == "none" or not request.tools else request.tool_choice
+        tools = *request.tools, answer
+        called = await call_next(
+            replace(request, tools=tools, tool_choice=choice, output_schema=None, on_delta=hide_the_call)
+        )
+        reply = _as_text(called, answer.name)
+        if reply.text != called.text:
+            request.emit(TextDelta(reply.text))
+        return reply
 
 
 def _tool(request: Request, schema: dict[str, Any]) -> Tool[..., Any]:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from ferrule.errors import FerruleError
-from ferrule.models.backend import Capabilities
 from ferrule.models.dialects.table import HERMES, Dialect, detect
 from ferrule.models.modes.enforcers import ENFORCERS, IN_PROCESS, Enforcer
+from ferrule.models.settings import Capabilities
 
 MODES = ("auto", "native", "prompted", "constrained")
 

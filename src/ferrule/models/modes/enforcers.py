@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ferrule.models.backend import Request
 from ferrule.models.dialects.rules import Rules
 from ferrule.models.dialects.table import HERMES, Dialect, declaration
 from ferrule.models.modes.envelope import ENVELOPE, reply_schema
+from ferrule.models.request import Request
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ferrule.events import TextDelta
+from ferrule.events import Delta, TextDelta
 from ferrule.messages import Reply
-from ferrule.models.backend import Replying
 from ferrule.models.dialects.cursor import Cursor, Scan, markers
 from ferrule.models.dialects.rules import LONGEST_SPACE, Rules
 from ferrule.models.dialects.table import HERMES, as_json
+from ferrule.models.request import CallNext, Request
 from ferrule.tools.schema.json_schema import Schema, rewrite
 
 ENVELOPE = replace(
@@ -65,43 +65,43 @@ def _hoist(definitions: dict[str, Schema], owner: str) -> Schema:
     return {f"{owner}_{name}": schema for name, schema in inner.items()}
 
 
-async def open_envelope(replying: Replying) -> Replying:
+class _StuckError(Exception):
+    """A schema allows any white space between values, and a small model can write it until its token limit."""
+
+
+async def open_envelope(request: Request, call_next: CallNext) -> Reply:
     """An answer's words, as they come. Anything else passes unchanged."""
-    cursor, fed = Cursor(), 0
+    cursor, blank = Cursor(), 0
+    written: list[str] = []
     said: list[str] = []
     scan = _unwrap(cursor, said.append)
-    async with aclosing(_until_stuck(replying)) as items:
-        async for item in items:
-            if not isinstance(item, TextDelta | Reply):
-                yield item
-                continue
-            start = len(said)
-            cursor.ended = isinstance(item, Reply)
-            cursor.feed(item.text[fed:] if cursor.ended else item.text)
-            fed += len(item.text)
-            next(scan, None)
-            if said[start:]:
-                yield TextDelta("".join(said[start:]))
-            if isinstance(item, Reply):
-                yield replace(item, text="".join(said))
 
+    def read(text: str) -> None:
+        start = len(said)
+        written.append(text)
+        cursor.feed(text)
+        next(scan, None)
+        if said[start:]:
+            request.emit(TextDelta("".join(said[start:])))
 
-async def _until_stuck(replying: Replying) -> Replying:
-    """A schema allows any white space between values, and a small model can write it until its token limit."""
-    pieces: list[str] = []
-    blank = 0
-    async with aclosing(replying):
-        async for item in replying:
-            if isinstance(item, TextDelta):
-                pieces.append(item.text)
-                blank = blank + len(item.text) if item.text.isspace() else 0
-                if blank > 2 * LONGEST_SPACE:
-                    break
-            yield item
-        else:
+    def hear(delta: Delta) -> None:
+        nonlocal blank
+        if not isinstance(delta, TextDelta):
+            request.emit(delta)
             return
-    text = "".join(pieces[:-1])
-    yield Reply(text, finish_reason="stop" if text.rstrip().endswith(("]", '"', "}")) else "malformed")
+        blank = blank + len(delta.text) if delta.text.isspace() else 0
+        if blank > 2 * LONGEST_SPACE:
+            raise _StuckError
+        read(delta.text)
+
+    try:  # Always streamed, so that a model that is stuck can be stopped.
+        reply = await call_next(replace(request, stream=True, on_delta=hear))
+    except _StuckError:
+        text = "".join(written)
+        reply = Reply(text, finish_reason="stop" if text.rstrip().endswith(("]", '"', "}")) else "malformed")
+    cursor.ended = True
+    read(reply.text[sum(map(len, written)) :])
+    return replace(reply, text="".join(said))
 
 
 def _unwrap(cursor: Cursor, say: Callable[[str], None]) -> Scan[None]:

@@ -4,28 +4,26 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from ferrule.messages import Message, Reply, ToolCall
-from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.modes.turns import ends_with_question
-from ferrule.runtime import Runtime
+from ferrule.models.request import CallNext, Request
 from ferrule.tools.preloaded import Preloaded
 
 
-class Preloading(Wrapper):
-    def respond(self, request: Request, runtime: Runtime) -> Replying:
+class Preloading:
+    needs_event_loop = False
+
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
         preloaded = {tool.name: tool for tool in request.tools if type(tool) is Preloaded}
         if not preloaded:
-            return self.inner.respond(request, runtime)
+            return await call_next(request)
         if ends_with_question(request.messages) and request.tool_choice != "none":
-            return _calling([ToolCall("", name, dict(tool.arguments)) for name, tool in preloaded.items()])
+            # The loop runs, checks and records these as it does a model's calls.
+            calls = tuple(ToolCall("", name, dict(tool.arguments)) for name, tool in preloaded.items())
+            return Reply(tool_calls=calls, finish_reason="tool_calls")
         tools = tuple(tool for tool in request.tools if tool.name not in preloaded)
         choice = "auto" if request.tool_choice in preloaded else request.tool_choice
         messages = _as_context(request.messages, preloaded)
-        return self.inner.respond(replace(request, tools=tools, tool_choice=choice, messages=messages), runtime)
-
-
-async def _calling(calls: list[ToolCall]) -> Replying:
-    """The loop runs, checks and records these as it does a model's calls."""
-    yield Reply(tool_calls=tuple(calls), finish_reason="tool_calls")
+        return await call_next(replace(request, tools=tools, tool_choice=choice, messages=messages))
 
 
 def _as_context(messages: Sequence[Message], preloaded: Container[str]) -> list[Message]:

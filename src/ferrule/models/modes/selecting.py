@@ -6,16 +6,15 @@ turn up later are described in a message, and called through one general tool.
 
 import json
 from collections.abc import Sequence
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 from ferrule.messages import Message, Reply, ToolCall
-from ferrule.models.backend import Replying, Request, Wrapper
 from ferrule.models.dialects.table import definition
 from ferrule.models.modes.turns import ends_with_question
-from ferrule.runtime import Runtime
+from ferrule.models.request import CallNext, Request
 from ferrule.tools.arguments.parsing import read_call
 from ferrule.tools.search import ToolIndex, index_among
 from ferrule.tools.tool import Tool
@@ -23,25 +22,19 @@ from ferrule.tools.tool import Tool
 _MISUSED = 'call_tool takes the tool\'s "name", and all of its arguments inside "arguments".'
 
 
-class Selecting(Wrapper):
-    def respond(self, request: Request, runtime: Runtime) -> Replying:
-        found = index_among(request.tools)
-        return self._select(request, *found, runtime) if found else self.inner.respond(request, runtime)
+class Selecting:
+    needs_event_loop = False
 
-    async def _select(self, request: Request, search: Tool[..., Any], index: ToolIndex, runtime: Runtime) -> Replying:
-        start = partial(_Selection, request, search, index)
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        if not (found := index_among(request.tools)):
+            return await call_next(request)
+        start = partial(_Selection, request, *found)
         selection, added = request.prefix_cache.resume(Selecting, request.tools, request.messages, start)
-        await runtime.offload(partial(selection.extend, added, request.tool_choice))
-        narrowed = replace(
-            request, tools=selection.declared, messages=selection.messages, known_secrets=request.secrets()
+        await request.runtime.offload(partial(selection.extend, added, request.tool_choice))
+        reply = await call_next(
+            replace(request, tools=selection.declared, messages=selection.messages, known_secrets=request.secrets())
         )
-        async with aclosing(self.inner.respond(narrowed, runtime)) as events:
-            async for event in events:
-                if isinstance(event, Reply):
-                    event = replace(
-                        event, tool_calls=tuple(selection.direct(call, request) for call in event.tool_calls)
-                    )
-                yield event
+        return replace(reply, tool_calls=tuple(selection.direct(call, request) for call in reply.tool_calls))
 
 
 class _Selection:

@@ -2,19 +2,21 @@
 
 import logging
 import re
-from contextlib import aclosing
+from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ferrule.errors import ContextTooLongError, ProviderError
 from ferrule.messages import Reply
-from ferrule.models.backend import Backend, Capabilities, Replying, Request
+from ferrule.models.backend import ProbingBackend
 from ferrule.models.dialects.rules import Rules
 from ferrule.models.failures import RejectedCallError, is_lasting
 from ferrule.models.modes.choice import Choice, choose
 from ferrule.models.modes.enforcers import IN_PROCESS, Enforcer
 from ferrule.models.modes.envelope import ENVELOPE, open_envelope
 from ferrule.models.modes.text_calls import read_calls
+from ferrule.models.request import CallNext, Request, Watched
+from ferrule.models.settings import Capabilities
 from ferrule.runtime import Runtime
 
 log = logging.getLogger("ferrule.models")
@@ -34,8 +36,9 @@ _LONGEST_REASON = 200
 
 
 @dataclass
-class Switch:
-    inner: Backend
+class ModeSwitch:
+    needs_event_loop = False
+    backend: ProbingBackend
     mode: str
     enforcer: Enforcer | None
     name: str
@@ -44,25 +47,23 @@ class Switch:
     _chosen: tuple[Capabilities, Choice] | None = None
 
     async def capabilities(self, runtime: Runtime) -> Capabilities:
-        able = await self.inner.capabilities(runtime)
+        able = await self.backend.capabilities(runtime)
         # A schema for the whole reply would leave no room for a call written as text.
         return replace(able, output_with_tools=False) if self._choose(able).text_only else able
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        able = await self.inner.capabilities(runtime)
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        able, watched = await self.backend.capabilities(request.runtime), Watched(request)
         while True:
-            choice, system_role, started = self._choose(able), self._system_role, False
+            choice, system_role = self._choose(able), self._system_role
             try:
-                async with aclosing(self._in_mode(request, choice, able, runtime)) as events:
-                    async for event in events:
-                        started = True
-                        if request.tools and type(event) is Reply:
-                            event.api_metadata["mode"] = choice.summary
-                        yield event
-                return
+                reply = await self._in_mode(watched.request, choice, able, call_next)
             except ProviderError as error:
-                if started or not self._adapt(error, request, choice, system_role):
+                if watched.has_streamed or not self._adapt(error, request, choice, system_role):
                     raise
+            else:
+                if request.tools:
+                    reply.api_metadata["mode"] = choice.summary
+                return reply
 
     def _choose(self, able: Capabilities) -> Choice:
         if (chosen := self._chosen) is None or chosen[0] != able:
@@ -74,7 +75,7 @@ class Switch:
         """True if the request is worth sending again in another form."""
         from ferrule.models.modes.prompting import refuses_system_role
 
-        said = str(error).partition(": ")[2] or str(error)
+        said = error.said
         if isinstance(error, ContextTooLongError | RejectedCallError) or not is_lasting(error):
             return False
         if choice.mode != "native" and system_role and refuses_system_role(said):
@@ -87,8 +88,8 @@ class Switch:
         self._refused, self._chosen = self._refused | {choice.mode: said[:_LONGEST_REASON]}, None
         return True
 
-    def _in_mode(self, request: Request, choice: Choice, able: Capabilities, runtime: Runtime) -> Replying:
-        ask = partial(self._ask, choice, able, runtime)
+    def _in_mode(self, request: Request, choice: Choice, able: Capabilities, call_next: CallNext) -> Awaitable[Reply]:
+        ask = partial(self._ask, choice, able, call_next)
         if not (choice.enforcer and request.tools):
             return ask(request, None)
         from ferrule.models.modes.small_models.recheck import with_recheck
@@ -96,8 +97,8 @@ class Switch:
         return with_recheck(ask, request, choice)
 
     def _ask(
-        self, choice: Choice, able: Capabilities, runtime: Runtime, request: Request, rules: Rules | None
-    ) -> Replying:
+        self, choice: Choice, able: Capabilities, call_next: CallNext, request: Request, rules: Rules | None
+    ) -> Awaitable[Reply]:
         # Once calls are text, nothing further on can tell which of their arguments are secret.
         sent = request if choice.mode == "native" else replace(request, known_secrets=request.secrets())
         if choice.mode != "native" and not choice.own_template:
@@ -110,10 +111,8 @@ class Switch:
             from ferrule.models.modes.small_models.figures import Figures
 
             sent = replace(sent, constraint=sent.constraint | {"figures": Figures.of(request)})
-        if choice.dialect is ENVELOPE and rules:  # Streamed, so that a model stuck on white space can be stopped.
-            replying = open_envelope(self.inner.respond(replace(sent, stream=True), runtime))
-        else:
-            replying = self.inner.respond(sent, runtime)
+        if choice.dialect is ENVELOPE and rules:
+            call_next = partial(open_envelope, call_next=call_next)
         if not (request.tools or choice.text_only):
-            return replying
-        return read_calls(replying, request, expected=choice.text_only and bool(request.tools))
+            return call_next(sent)
+        return read_calls(sent, call_next, request, expected=choice.text_only and bool(request.tools))

@@ -1,37 +1,39 @@
 """Takes the calls out of a reply's text."""
 
 import logging
-from contextlib import aclosing
 from dataclasses import replace
 
-from ferrule.events import TextDelta
+from ferrule.events import Delta, TextDelta
 from ferrule.messages import Reply
-from ferrule.models.backend import Replying, Request
 from ferrule.models.dialects.parser import CallParser
+from ferrule.models.request import CallNext, Request
 
 log = logging.getLogger("ferrule.models")
 
 _RECOVERED = "read a call that the model wrote as text"
 
 
-async def read_calls(replying: Replying, request: Request, *, expected: bool) -> Replying:
-    """`expected`: text is how this model was meant to call. Otherwise such a call is a leak, and is marked so."""
+async def read_calls(sent: Request, call_next: CallNext, request: Request, *, expected: bool) -> Reply:
+    """`sent` is `request` as the mode rewrote it.
+
+    `expected`: text is how this model was meant to call. Otherwise such a call is a leak, and is marked so.
+    """
     parser = CallParser(request.tools, request.limits, expected=expected)
-    fed = 0
-    async with aclosing(replying):
-        async for item in replying:
-            if isinstance(item, TextDelta):
-                fed += len(item.text)
-                deltas = parser.feed(item.text)
-                for delta in deltas if request.stream else ():
-                    yield delta
-            elif isinstance(item, Reply):
-                deltas = parser.close(item.text[fed:], cut=item.finish_reason not in ("stop", "tool_calls"))
-                for delta in deltas if request.stream else ():
-                    yield delta
-                yield _with_calls(item, parser, request, expected)
-            elif request.stream:
-                yield item
+    fed, on_delta = 0, request.on_delta
+
+    def parse(delta: Delta) -> None:
+        nonlocal fed
+        if type(delta) is not TextDelta:
+            on_delta(delta)
+            return
+        fed += len(delta.text)
+        for parsed in parser.feed(delta.text):
+            on_delta(parsed)
+
+    reply = await call_next(replace(sent, on_delta=parse) if request.stream else sent)
+    for delta in parser.close(reply.text[fed:], cut=reply.finish_reason not in ("stop", "tool_calls")):
+        request.emit(delta)
+    return _with_calls(reply, parser, request, expected)
 
 
 def _with_calls(reply: Reply, parser: CallParser, request: Request, expected: bool) -> Reply:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from ferrule.messages import FinishReason, Message, ToolCall
-from ferrule.models.backend import Request
 from ferrule.models.draft import DraftCall
+from ferrule.models.request import Request
 from ferrule.models.wire import claude
 from ferrule.models.wire.codec import Codec, Decoder, Json, Target, merged, pruned, with_calls
 from ferrule.models.wire.schemas import CLAUDE_STRICT, portable, strict

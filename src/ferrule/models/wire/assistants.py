@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from ferrule.errors import ProviderError
 from ferrule.messages import FinishReason, Message
-from ferrule.models.backend import Request
 from ferrule.models.failures import ReportedError
+from ferrule.models.request import Request
 from ferrule.models.wire import openai
 from ferrule.models.wire.chat import ChatCodec
 from ferrule.models.wire.codec import Decoder, FollowUp, Json, merged, pruned

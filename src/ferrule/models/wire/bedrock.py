@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 from urllib.parse import quote
 
 from ferrule.messages import FinishReason, Message, ToolCall
-from ferrule.models.backend import Request
 from ferrule.models.draft import DraftCall
+from ferrule.models.request import Request
 from ferrule.models.wire import claude
 from ferrule.models.wire.codec import Codec, Decoder, Json, Target, pruned, with_calls
 from ferrule.models.wire.schemas import CLAUDE_STRICT, inlined, is_recursive, portable, strict

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 from ferrule import exact_json
 from ferrule.errors import BadRequestError, FerruleError
 from ferrule.messages import FinishReason, Message
-from ferrule.models.backend import Request
 from ferrule.models.failures import RejectedCallError, ReportedError
+from ferrule.models.request import Request
 from ferrule.models.wire import openai
 from ferrule.models.wire.call_fragments import CallFragments
 from ferrule.models.wire.codec import Codec, Decoder, Json, Target, pruned
@@ -77,7 +77,7 @@ class ChatCodec(Codec):
     def adapt(self, error: BadRequestError, request: Request) -> bool:
         field = self.profile.max_tokens_field
         if field not in self.refused and re.search(
-            rf"\b{field}\b.*(not supported|not permitted|forbidden)", str(error)
+            rf"\b{field}\b.*(not supported|not permitted|forbidden)", error.said
         ):
             self.refused.add(field)
             return True

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule.messages import Message
-from ferrule.models.backend import Request
+from ferrule.models.request import Request
 from ferrule.models.wire.codec import THINKING_BUDGETS, Codec, Json
 from ferrule.models.wire.schemas import CLAUDE_STRICT, count_optional_members, strict
 from ferrule.models.wire.transcript import Transcript

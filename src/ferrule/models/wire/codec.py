@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 
 from ferrule.errors import BadRequestError, FerruleError
 from ferrule.messages import FinishReason, Message, Native, Reply, ToolCall
-from ferrule.models.backend import Capabilities, Request, Settings
 from ferrule.models.draft import Draft, DraftCall
 from ferrule.models.failures import ReportedError
 from ferrule.models.profiles import Profile
+from ferrule.models.request import Request
+from ferrule.models.settings import Capabilities, ModelSettings
 from ferrule.models.wire.transcript import Encoded, Transcript, dumps, encoded_list
 from ferrule.tools.tool import Tool
 
@@ -44,7 +45,7 @@ class Target:
     origin: str  # Who may be sent this model's signatures.
     price_list: str | None
     profile: Profile
-    settings: Settings
+    settings: ModelSettings
     options: Json  # The entries of `extra` that are not for the body.
 
 
@@ -111,7 +112,7 @@ class Codec(ABC):
 
     def adapt(self, error: BadRequestError, request: Request) -> bool:
         """Learn from a refusal that the table did not foresee. True if the request is worth sending again."""
-        said = str(error).partition(": ")[2]
+        said = error.said
         if _STALE_STATE.search(said):
             disowned, before = self.disowned(request), len(self.disowned(request))
             disowned.update((id(message.native), message.native) for message in request.messages if message.native)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from urllib.parse import quote
 
 from ferrule.messages import FinishReason, Image, Message, ToolCall
-from ferrule.models.backend import Request
+from ferrule.models.request import Request
 from ferrule.models.wire.codec import THINKING_BUDGETS, Codec, Decoder, Json, Target, pruned, with_calls
 from ferrule.models.wire.schemas import inlined, is_recursive, keeping, portable
 from ferrule.models.wire.transcript import Transcript

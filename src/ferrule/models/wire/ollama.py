@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ferrule.messages import FinishReason, Message
-from ferrule.models.backend import Request
+from ferrule.models.request import Request
 from ferrule.models.tokens import estimate_tokens
 from ferrule.models.wire.codec import Codec, Decoder, Json, Target, pruned
 from ferrule.models.wire.schemas import inlined, portable

@@ -4,7 +4,7 @@ from typing import Any
 
 from ferrule import exact_json
 from ferrule.messages import ToolCall
-from ferrule.models.backend import Request
+from ferrule.models.request import Request
 from ferrule.models.wire.codec import Codec, Json, Target, pruned
 from ferrule.models.wire.schemas import OPENAI_STRICT, count_optional_members, portable, strict
 from ferrule.tools.tool import Tool

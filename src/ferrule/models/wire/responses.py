@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from ferrule.messages import FinishReason, Message, ToolCall
-from ferrule.models.backend import Request
 from ferrule.models.draft import DraftCall
 from ferrule.models.failures import ReportedError
+from ferrule.models.request import Request
 from ferrule.models.wire import openai
 from ferrule.models.wire.codec import Codec, Decoder, Json, Target, pruned, with_calls
 from ferrule.models.wire.transcript import Transcript

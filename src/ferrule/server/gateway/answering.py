@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -15,9 +15,10 @@ from fastapi import Response
 from ferrule.errors import FerruleError
 from ferrule.events import Delta
 from ferrule.messages import Reply
-from ferrule.models.backend import Replying, Request
 from ferrule.models.checked import checked_step
-from ferrule.runtime import ASYNCIO, last
+from ferrule.models.request import Request
+from ferrule.models.streaming import stream_reply
+from ferrule.runtime import ASYNCIO
 from ferrule.server.replies import Json, RefusalError, event_stream
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Toolbox
@@ -50,14 +51,15 @@ async def answer(asked: Asked, writer: Writer, http: HttpRequest) -> Response:
     Toolbox(request.tools).require_choice(request.tool_choice)
     if request.output_schema is not None:
         Tool.from_schema("the response format", "", request.output_schema)
-    events = checked_step(models[asked.spec].adjusted(**asked.settings), request, ASYNCIO)
+    request = replace(request, model=models[asked.spec].adjusted(**asked.settings), runtime=ASYNCIO)
     if not request.stream:
-        return Json(writer.whole(await last(events)))
+        return Json(writer.whole(await checked_step(request)))
+    events = stream_reply(checked_step, request)
     first = await anext(events)  # So that a failure at the start gets its status, not a 200.
     return event_stream(_pieces(first, events, writer))
 
 
-async def _pieces(first: Delta | Reply, events: Replying, writer: Writer) -> AsyncIterator[str]:
+async def _pieces(first: Delta | Reply, events: AsyncGenerator[Delta | Reply], writer: Writer) -> AsyncIterator[str]:
     async with aclosing(events):
         yield writer.opening() + writer.piece(first)
         try:

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from ferrule.errors import FerruleError
 from ferrule.events import Delta, TextDelta
 from ferrule.messages import Message, Reply, Role, ToolCall
-from ferrule.models.backend import Request
 from ferrule.models.history import read_call
+from ferrule.models.request import Request
 from ferrule.models.wire.openai import arguments_text
 from ferrule.run import new_id
 from ferrule.server.bodies import read_image

@@ -1,7 +1,6 @@
 """Routes for chats: their messages, approvals and events."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated
@@ -16,7 +15,6 @@ from ferrule.server.bodies import Approvals, ExactRoute, Limit, Manager, NewChat
 from ferrule.server.event_log import Numbered
 from ferrule.server.replies import Json, dumps, event_stream
 from ferrule.server.run_manager import Live, outcome_of
-from ferrule.store.entries import Entry
 
 router = APIRouter(prefix="/api/chats", tags=["chats"], route_class=ExactRoute)
 
@@ -32,8 +30,7 @@ def list_chats(manager: Manager, owner: Owner, limit: Limit = 100, offset: Offse
 @router.post("", status_code=201)
 def create_chat(manager: Manager, owner: Owner, body: NewChat | None = None) -> Json:
     title = " ".join(redact(body.title[:1000] if body else "").split())[:_LONGEST_TITLE]
-    # A chat exists from its first entry, so it gets one that changes nothing.
-    id = manager.store._create(None, owner, title, [Entry("", "", "compaction", time.time(), "{}")])
+    id = manager.store.create(title=title, owner=owner)
     return Json(schemas.of_summary(manager.store.chat(id)), 201)
 
 

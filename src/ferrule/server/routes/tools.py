@@ -1,18 +1,30 @@
 """Routes for agents and their tools."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 from fastapi import APIRouter
 
-from ferrule.agent.approvals import Approve, Deny
-from ferrule.agent.variation import varied
+from ferrule.messages import Reply, ToolCall
+from ferrule.models.request import CallNext, Request
 from ferrule.runtime import ASYNCIO
 from ferrule.server import schemas
 from ferrule.server.bodies import ExactRoute, Manager, Name, Owner, Trial
 from ferrule.server.replies import Json, RefusalError
-from ferrule.testing.scripted import ScriptedModel
+from ferrule.tools.decisions import Approve, Deny
 
 router = APIRouter(prefix="/api", tags=["tools"], route_class=ExactRoute)
+
+
+@dataclass(frozen=True)
+class _ByHand:
+    """A middleware that makes one call, and never asks the model."""
+
+    needs_event_loop = False
+    call: ToolCall
+
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        is_made = any(message.tool_calls for message in request.messages)
+        return Reply("That call was made by hand.") if is_made else Reply(tool_calls=(self.call,))
 
 
 @router.get("/agents")
@@ -33,9 +45,9 @@ async def try_tool(name: str, body: Trial, manager: Manager, owner: Owner) -> Js
     if name not in [tool.name for tool in await ASYNCIO.offload(lambda: agent.tools)]:
         raise RefusalError(404, f"There is no tool {name!r:.80}.")
     manager.require_room()
-    hand = ScriptedModel([{"name": name, "arguments": body.arguments}, "That call was made by hand."])
-    rules = replace(agent._setup.rules, output=None, tool_choice="auto")
-    chat = manager.chat(varied(agent, models=[hand], rules=rules), None, owner)
+    by_hand = _ByHand(ToolCall("", name, body.arguments))
+    stepping = agent.replace(middleware=[by_hand, *agent.arguments["middleware"]], output=None, tool_choice="auto")
+    chat = manager.chat(stepping, None, owner)
     run = await chat.aask(f"Try {name}")
     while run.pending:
         unapproved = Deny("It needs approval. Try it again with approve.")

@@ -8,7 +8,8 @@ import json
 import os
 import re
 import threading
-from contextlib import ExitStack, aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -17,12 +18,11 @@ from ferrule import exact_json
 from ferrule.errors import FerruleError, ProviderError
 from ferrule.events import Delta
 from ferrule.messages import Reply
-from ferrule.models.backend import Capabilities, Replying, Request, Wrapper
 from ferrule.models.middleware.interception import intercepting
-from ferrule.models.model import Model
-from ferrule.models.providers import PROVIDERS
+from ferrule.models.request import AnyModel, CallNext, Request
+from ferrule.models.settings import Capabilities
+from ferrule.models.specs import PROVIDERS
 from ferrule.redaction import MASK, Redactor
-from ferrule.runtime import Runtime
 from ferrule.testing.cassettes import exchanges
 from ferrule.testing.cassettes.exchanges import Json
 from ferrule.tools.schema.drafts import upgraded
@@ -46,8 +46,7 @@ class Cassette:
     def __enter__(self) -> Self:
         self._tape = _Tape() if self.record else _load(self.path)
         self._stack = ExitStack()
-        side = _Recording if self.record else _Replaying
-        self._stack.enter_context(intercepting(lambda model, backend: side(backend, model, self._tape)))
+        self._stack.enter_context(intercepting(_Recording(self._tape) if self.record else _Replaying(self._tape)))
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -110,56 +109,63 @@ class _Tape:
         return f"This request is not in the cassette {self.name}. If the change is meant, record it again.\n{diff}"
 
 
+def _learn_secrets(tape: _Tape, request: Request, reply: Reply | None = None) -> None:
+    redactor, keys = tape.redactor, secret_keys_of(request.tools)
+    redactor.secrets.update([request.model.settings.api_key or "", *request.secrets(reply.tool_calls if reply else ())])
+    for message in request.messages:
+        redactor.learn_from_json(message.content, keys)
+
+
 @dataclass(frozen=True)
-class _Side(Wrapper):
-    model: Model
+class _Recording:
     tape: _Tape
 
-    def learn_secrets(self, request: Request, reply: Reply | None = None) -> None:
-        redactor, keys = self.tape.redactor, secret_keys_of(request.tools)
-        redactor.secrets |= {self.model._api_key or "", *request.secrets(reply.tool_calls if reply else ())}
-        for message in request.messages:
-            redactor.learn_from_json(message.content, keys)
-
-
-class _Recording(_Side):
-    async def capabilities(self, runtime: Runtime) -> Capabilities:
-        able = await self.inner.capabilities(runtime)
-        self.tape.models[self.model.spec] = {"context_window": able.context_window, "tools": able.tools}
+    async def wrap_capabilities(
+        self, model: AnyModel, call_next: Callable[[], Awaitable[Capabilities]]
+    ) -> Capabilities:
+        able = await call_next()
+        self.tape.models[model.spec] = {"context_window": able.context_window, "tools": able.tools}
         return able
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        exchange = {"request": exchanges.stored_request(self.model, request)}
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        exchange = {"request": exchanges.stored_request(request)}
         deltas: list[Delta] = []
+
+        def note(delta: Delta) -> None:
+            deltas.append(delta)
+            request.emit(delta)
+
         try:
-            async with aclosing(self.inner.respond(request, runtime)) as events:
-                async for event in events:
-                    if isinstance(event, Reply):
-                        self.learn_secrets(request, event)
-                        pieces = {"stream": exchanges.stored_stream(deltas)} if deltas else {}
-                        self.tape.exchanges.append(exchange | {"reply": exchanges.stored_reply(event), **pieces})
-                    else:
-                        deltas.append(event)
-                    yield event
+            reply = await call_next(request.replace(on_delta=note))
         except ProviderError as error:
-            self.learn_secrets(request, getattr(error, "reply", None))
+            _learn_secrets(self.tape, request, getattr(error, "reply", None))
             self.tape.exchanges.append(exchange | {"error": exchanges.stored_error(error)})
             raise
+        _learn_secrets(self.tape, request, reply)
+        pieces = {"stream": exchanges.stored_stream(deltas)} if deltas else {}
+        self.tape.exchanges.append(exchange | {"reply": exchanges.stored_reply(reply), **pieces})
+        return reply
 
 
-class _Replaying(_Side):
-    async def capabilities(self, runtime: Runtime) -> Capabilities:
-        facts = self.tape.models.get(self.model.spec, {})
+@dataclass(frozen=True)
+class _Replaying:
+    tape: _Tape
+
+    async def wrap_capabilities(
+        self, model: AnyModel, call_next: Callable[[], Awaitable[Capabilities]]
+    ) -> Capabilities:
+        facts = self.tape.models.get(model.spec, {})
         return Capabilities(context_window=facts.get("context_window"), tools=facts.get("tools"))
 
-    async def respond(self, request: Request, runtime: Runtime) -> Replying:
-        self.learn_secrets(request)
-        exchange = self.tape.take(exchanges.stored_request(self.model, request))
-        if isinstance(reply := exchange["outcome"], ProviderError):
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        _learn_secrets(self.tape, request)
+        exchange = self.tape.take(exchanges.stored_request(request))
+        reply: Reply | ProviderError = exchange["outcome"]
+        if isinstance(reply, ProviderError):
             raise reply
         for delta in exchanges.loaded_stream(exchange.get("stream", ""), reply) if request.stream else ():
-            yield delta
-        yield reply
+            request.emit(delta)
+        return reply
 
 
 def _save(tape: _Tape, path: Path) -> None:

@@ -10,9 +10,8 @@ from ferrule import errors, exact_json
 from ferrule.events import ArgumentDelta, Delta, ReasoningDelta, TextDelta
 from ferrule.lazy import adapter_for
 from ferrule.messages import Message, Reply
-from ferrule.models.backend import Request
 from ferrule.models.failures import RejectedCallError
-from ferrule.models.model import Model
+from ferrule.models.request import Request
 from ferrule.redaction import MASK
 from ferrule.tools.tool import definition_of
 
@@ -22,11 +21,11 @@ _SETTINGS = ("temperature", "max_tokens", "stop", "reasoning")
 _DELTAS: dict[str, Any] = {"text": TextDelta, "reasoning": ReasoningDelta, "arguments": ArgumentDelta}
 
 
-def stored_request(model: Model, request: Request) -> Json:
+def stored_request(request: Request) -> Json:
     """What decides a reply. Whether it streams, and the server's address, do not."""
     fields = {
-        "model": model.spec,
-        "settings": _given({name: getattr(model._settings, name) for name in _SETTINGS}),
+        "model": request.model.spec,
+        "settings": _given({name: getattr(request.model.settings, name) for name in _SETTINGS}),
         "instructions": request.instructions,
         "tools": list(map(definition_of, request.tools)),
         "tool_choice": None if request.tool_choice == "auto" else request.tool_choice,

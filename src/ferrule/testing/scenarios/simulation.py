@@ -6,10 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ferrule.agent.agent import Agent
-from ferrule.agent.approvals import Approve, Deny
 from ferrule.agent.config import AgentConfig
 from ferrule.agent.subagents import Specialist
-from ferrule.agent.variation import varied
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.testing.faults import with_faults
@@ -22,7 +20,9 @@ from ferrule.testing.scenarios.scenario import Scenario
 from ferrule.testing.scenarios.simulated_user import SimulatedUser, scripted_user, simulated_user
 from ferrule.testing.scenarios.transcript import Transcript
 from ferrule.testing.scripted import ScriptedModel
+from ferrule.tools.decisions import Approve, Deny
 from ferrule.tools.names import suggestion
+from ferrule.tools.provider import listed
 from ferrule.tools.tool import Tool
 
 
@@ -34,7 +34,7 @@ def simulate(scenario: Scenario) -> Outcome:
         helpers = [scenario.interlocutor_model if scenario.interlocutor_prompt else None]
         helpers += [scenario.judge_model for check in scenario.checks if check.kind == "judge"]
         helped = [_helper_model(scenario, named) for named in helpers if named]
-        outcome.scripted = outcome.scripted and not any(map(_is_real, [*_models(agent._setup), *helped]))
+        outcome.scripted = not (_real_specialists(agent) or any(map(_is_real, [*agent.models, *helped])))
         transcript = Transcript(outcome, agent.tools)
         _require_checked_tools(scenario, agent)
         _converse(scenario, agent, transcript)
@@ -78,49 +78,43 @@ def _agent(scenario: Scenario) -> Agent:
     agent = with_mocks(agent, scenario.mock_function_outputs)
     mocks = {*scenario.mock_function_outputs, *(tool.name for tool in declared)}
     if not scenario.use_real_llm:
-        specialists = [name for name, setup in _specialists(agent.tools) if any(map(_is_real, _models(setup)))]
-        if specialists:
+        if specialists := _real_specialists(agent):
             raise FerruleError(f"With use_real_llm off, mock the specialists too: {', '.join(specialists)}.")
         offered = [tool for tool in agent.tools if tool.name in mocks]
         models: list[Model] = [offline_model(offered) if scenario.script is None else ScriptedModel(scenario.script)]
     else:
-        models = [_own_model(scenario)] if scenario.model or not scenario.agent else list(agent._setup.models)
+        models = [_own_model(scenario)] if scenario.model or not scenario.agent else list(agent.models)
     if scenario.faults:
         models = [with_faults(model, *(() if scenario.faults is True else scenario.faults)) for model in models]
     prompt = {} if scenario.system_prompt is None else {"instructions": scenario.system_prompt}
-    return varied(agent, models=models, store=None, **prompt)  # A test must not write to the real journal.
+    return agent.replace(model=models, store=None, **prompt)  # A test must not write to the real journal.
 
 
 def _specialists(tools: Iterable[Tool[..., Any]]) -> Iterator[tuple[str, AgentConfig]]:
+    """At any depth, each under the name of the tool that leads to it."""
     for tool in tools:
         if isinstance(tool.runner, Specialist):
-            yield tool.name, tool.runner.setup
+            yield tool.name, tool.runner.config
+            yield from ((tool.name, config) for _, config in _specialists(tool.runner.config.tool_provider.tools))
         elif tool.runner:  # A mocked chain runs none of its steps.
             yield from _specialists(tool.parts)
 
 
-def _models(setup: AgentConfig) -> Iterator[Model]:
-    yield from setup.models
-    for _, specialist in _specialists(setup.tool_provider.tools):
-        yield from _models(specialist)
+def _real_specialists(agent: Agent) -> list[str]:
+    return list({name: None for name, config in _specialists(agent.tools) if any(map(_is_real, config.models))})
 
 
 def _is_real(model: Model | None) -> bool:
-    return model is not None and not isinstance(model, ScriptedModel)
+    return model is not None and not model.offline
 
 
 def _require_checked_tools(scenario: Scenario, agent: Agent) -> None:
     """A check that a misspelt tool is not called could never fail."""
-    names = list(_tool_names(agent._setup))
+    own = listed(agent.arguments["tools"])  # Denied tools and specialists' tools too: their calls are recorded as well.
+    theirs = (tool for _, config in _specialists(own) for tool in listed(config.tool_provider.entries))
+    names = [tool.name for tool in (*own, *theirs)]
     for name in (name for check in scenario.checks for name in check.tool_names if name not in names):
         raise FerruleError(f"A check names the tool {name!r}, which the agent does not have.{suggestion(name, names)}")
-
-
-def _tool_names(setup: AgentConfig) -> Iterator[str]:
-    """Denied tools and specialists' tools too, since their calls are recorded as well."""
-    for tool in setup.tool_provider.listed():
-        yield tool.name
-        yield from _tool_names(tool.runner.setup) if isinstance(tool.runner, Specialist) else ()
 
 
 def _converse(scenario: Scenario, agent: Agent, transcript: Transcript) -> None:

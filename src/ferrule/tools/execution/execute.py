@@ -1,4 +1,4 @@
-"""Runs one checked call to its one result."""
+"""Runs one checked call, through its middleware, to its one result."""
 
 from __future__ import annotations
 
@@ -7,241 +7,187 @@ import logging
 import time
 import traceback
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from itertools import count
 from typing import Any
 
 from ferrule import exact_json
-from ferrule.errors import ToolError
-from ferrule.events import AgentEvent, ToolProgress
-from ferrule.limits import Limits
-from ferrule.messages import CallRecord, ToolCall
+from ferrule.copies import detached
+from ferrule.errors import CallRefusedError, OutcomeUnknownError, ToolError
+from ferrule.messages import NOTHING_RAN, ToolCall
+from ferrule.middleware import chain
 from ferrule.plain_data.convert import UnshowableError, as_data
-from ferrule.redaction import Redactor, redact
-from ferrule.runtime import Job, Runtime, in_thread
+from ferrule.redaction import redact
+from ferrule.runtime import Runtime, following
 from ferrule.tools.context import Context
 from ferrule.tools.execution.audit import audited
-from ferrule.tools.execution.cache import Governor
-from ferrule.tools.policy import Policy
-from ferrule.tools.results import read_result, render
+from ferrule.tools.execution.cache import Cache
+from ferrule.tools.execution.invocation import Invocation, Raised, unknown_outcome
+from ferrule.tools.execution.rate_limit import ConcurrencyLimit, RateLimit
+from ferrule.tools.execution.request import ExecutionContext, ToolRequest
+from ferrule.tools.execution.retry import Retry
+from ferrule.tools.results import Rendered, Result, read_result, render
 from ferrule.tools.tool import Tool
-from ferrule.tools.toolbox import Call, Toolbox
+from ferrule.tools.toolbox import Call, approved_state
 
 log = logging.getLogger("ferrule.tools")
 
+# By the option that asks for it, outermost first. All lie inside the caller's middleware.
+_OWN_MIDDLEWARE = {"cache": Cache(), "retries": Retry(), "concurrency": ConcurrencyLimit(), "rate_limit": RateLimit()}
+_CHANGED = "took the arguments as a middleware changed them"
+_ANSWERED = "took a middleware's answer, and did not run the tool"
+_CANCELLED = "the run was cancelled."
 _LONGEST_ERROR = 300
-_MOST_YIELDED_ITEMS = 100_000
 _DEEPEST_NESTED_CALL = 8
-_CLEAN_UP_SECONDS = 1
 
 
-Report = ToolProgress | AgentEvent | CallRecord  # The records are of calls made by tools.
+class _Suspended(BaseException):
+    """Carries a call that pauses, or whose tool raised what no middleware may swallow, past every middleware."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
 
 
-@dataclass(frozen=True, slots=True)
-class ExecutionContext:
-    """What the calls of one run share."""
+class _RunnerError(ToolError):
+    """A chain or a specialist has failed, and has put that into words itself."""
 
-    runtime: Runtime
-    toolbox: Toolbox
-    limits: Limits
-    context: Any
-    report: Callable[[Report], None]
-    stop: Future[None]  # Cancelled when nobody waits for these calls any more.
-    redactor: Redactor
-    run_id: str
-    policies: tuple[Policy, ...]  # These and the driver are for a specialist to work under.
-    driver: Any = None
-    depth: int = 0
-
-
-class _AbandonedError(Exception):
-    """The call was left running. Its job is the argument."""
-
-
-@dataclass(slots=True)
-class _Raised:
-    """An exception as a value, since KeyboardInterrupt or SystemExit in a task would stop its event loop."""
-
-    error: BaseException
+    def __init__(self, call: Call) -> None:
+        super().__init__(call.record.error)
+        self.call, self.retryable = call, call.exception is not None
 
 
 async def execute(call: Call, execution: ExecutionContext) -> Call:
     """Never raises for the tool's sake: every failure is a result."""
-    tool = call.tool
-    assert tool is not None
+    assert call.tool is not None
+    _warn_if_deprecated(call.tool)
+    began = time.perf_counter()
+    done = await _Execution(call, call.tool, execution).outcome()
+    return replace(done, record=replace(done.record, duration_ms=round((time.perf_counter() - began) * 1000, 3)))
+
+
+class _Execution:
+    def __init__(self, call: Call, tool: Tool[..., Any], execution: ExecutionContext) -> None:
+        self._call, self._tool, self._execution = call, tool, execution  # The call as it was last handed to the tool.
+        self._own = [middleware for option, middleware in _OWN_MIDDLEWARE.items() if getattr(tool, option)]
+        # A result that goes to another tool, or ends the run, need not be fit for a model.
+        self._strict = not (tool.final or execution.depth)
+        self._has_started = False
+        self._result: Rendered | None = None
+
+    async def outcome(self) -> Call:
+        call, execution, record = self._call, self._execution, self._call.record
+        request = ToolRequest(
+            *(record.id, record.name, record.arguments, self._tool, execution.context, call),
+            runtime=execution.runtime,
+            stop=execution.stop,
+        )
+        try:
+            result = await (self._through_middleware(request) if execution.middleware else self._through_own(request))
+        except _Suspended as suspended:
+            return suspended.call
+        except _RunnerError as error:
+            return error.call
+        except Exception as error:
+            return await self._failed(error)
+        return self._call.succeeded(result)
+
+    async def _through_middleware(self, request: ToolRequest) -> Rendered:
+        async def value_of(request: ToolRequest) -> Any:
+            self._call = request.checked
+            self._result = await self._through_own(request)
+            return self._result.value
+
+        run = chain(self._execution.middleware, "wrap_tool", value_of, self._checking)
+        value = await run(replace(request, arguments=detached(request.arguments)))
+        if (own := self._result) and value is own.value:  # It may still have been changed in place.
+            value = Result(value, own.display, cached=own.cached)
+        elif not (self._result or self._has_started or getattr(value, "cached", False) is True):
+            self._call = _noting(self._call, _ANSWERED)
+        return read_result(value, strict=self._strict)
+
+    def _checking(self, call_next: Callable[[ToolRequest], Awaitable[Any]]) -> Callable[[ToolRequest], Awaitable[Any]]:
+        return lambda request: call_next(self._checked(request))
+
+    def _checked(self, request: ToolRequest) -> ToolRequest:
+        """What runs is what was allowed, so changed arguments pass validation, the guards and approval again."""
+        if not isinstance(request, ToolRequest):
+            raise TypeError("call_next takes the call, or call.replace(arguments=...)")
+        arguments, earlier = as_data(request.arguments), request.checked.record
+        if _canonical(arguments) == _canonical(earlier.arguments):
+            return request
+        asked = ToolCall(earlier.id, earlier.name, arguments, earlier.repairs)
+        call = self._execution.toolbox.check(asked, self._execution.limits)
+        call = _noting(replace(call, record=replace(call.record, edited=earlier.edited)), _CHANGED)
+        if call.record.state == "ready":
+            return replace(request, arguments=detached(call.record.arguments), checked=call)
+        if call.record.state == "needs_approval" and not self._has_started:
+            raise _Suspended(call)
+        reason = (call.record.error or "they would need approval.").removeprefix(f"{NOTHING_RAN}: ")
+        raise CallRefusedError(f"a middleware changed the arguments, and {reason}")
+
+    def _through_own(self, request: ToolRequest) -> Awaitable[Rendered]:
+        return chain(self._own, "wrap_tool", self._attempt)(request)
+
+    async def _attempt(self, request: ToolRequest) -> Rendered:
+        if request.cancelled:
+            raise CallRefusedError(_CANCELLED)
+        call, tool, self._has_started = request.checked, self._tool, True
+        stop = following(request.stop)
+        execution = replace(self._execution, stop=stop) if tool.runner or tool.signature.context_parameter else None
+        invocation = Invocation(tool, request.runtime, stop, time.monotonic(), self._strict)
+        if tool.runner:
+            outcome = await invocation.of_runner(tool.runner(call, execution))
+            if isinstance(outcome, Call):
+                raise _RunnerError(outcome) if outcome.record.state == "finished" else _Suspended(outcome)
+            outcome = invocation.read(outcome)
+        else:
+            # A tool may change what it is handed, and another attempt must get what was allowed.
+            keywords = detached(call.keywords) if tool.retries or self._execution.middleware else call.keywords
+            context = _context(call, execution) if execution else Context(None, _stop=stop)
+            outcome = await invocation.of_function(keywords, context)
+        if isinstance(outcome, Rendered):
+            return outcome
+        assert isinstance(outcome, Raised)
+        # Python would turn a StopIteration that leaves a coroutine into another error.
+        if isinstance(error := outcome.error, Exception) and not isinstance(error, StopIteration):
+            raise error
+        raise _Suspended(await self._failed(error))
+
+    async def _failed(self, error: BaseException) -> Call:
+        call, tool = self._call, self._tool
+        secrets = [*call.secrets, *self._execution.redactor.secrets]
+        if isinstance(error, OutcomeUnknownError):
+            return replace(call, in_doubt=True).failed(redact(str(error), secrets))
+        if isinstance(error, CallRefusedError) and not self._has_started:
+            return call.refused(_CANCELLED if self._execution.stop.cancelled() else redact(str(error), secrets))
+        said = await _explain(tool, error, secrets, self._execution)
+        if self._has_started and self._result and not tool.readonly:  # Or the model would simply call it again.
+            said += f" {tool.name} itself had already run."
+        return call.failed(said, error)
+
+
+def _canonical(arguments: Any) -> str:
+    return exact_json.dumps(arguments, sort_keys=True)
+
+
+def _noting(call: Call, repair: str) -> Call:
+    return replace(call, record=replace(call.record, repairs=tuple(dict.fromkeys([*call.record.repairs, repair]))))
+
+
+def _warn_if_deprecated(tool: Tool[..., Any]) -> None:
     if tool.deprecated:
         advice = tool.deprecated if isinstance(tool.deprecated, str) else ""
         notice = f"The tool {' '.join(filter(None, [tool.name, tool.version]))} is deprecated. {advice}".strip()
         log.warning(notice)
         with suppress(DeprecationWarning):  # Where warnings are errors, the call must still get its result.
             warnings.warn(notice, DeprecationWarning, stacklevel=1)
-    if not (tool.cache or tool.retries or tool.rate_limit or tool.concurrency):
-        return await _run(call, execution)
-    began = time.perf_counter()
-    done = await Governor(partial(_run, execution=execution), tool, execution.runtime, execution.stop).cached(
-        call, execution.context
-    )
-    return replace(done, record=replace(done.record, duration_ms=_milliseconds_since(began)))
 
 
-async def _run(call: Call, execution: ExecutionContext) -> Call:
-    tool = call.tool
-    assert tool is not None
-    stop: Future[None] = Future()
-    execution.stop.add_done_callback(lambda _: stop.cancel())
-    began = time.perf_counter()
-    try:
-        outcome = await _attempt(call, tool, execution, stop)
-        if isinstance(outcome, Call):
-            return replace(outcome, record=replace(outcome.record, duration_ms=_milliseconds_since(began)))
-        if not isinstance(outcome, _Raised):
-            return call.succeeded(outcome, _milliseconds_since(began))
-    except _AbandonedError as left:
-        why = "was cancelled" if execution.stop.cancelled() else f"timed out after {tool.timeout:g} s"
-        if last_words := tool.winds_down and _last_words(left.args[0]):
-            said = redact(f"{tool.name} {why}. {last_words}", [*call.secrets, *execution.redactor.secrets])
-            return replace(call, in_doubt=True).failed(said, _milliseconds_since(began))
-        return replace(abandoned(call, why, _milliseconds_since(began)), lingering=left.args[0])
-    except Exception as error:  # The result could not be put into words.
-        outcome = _Raised(error)
-    return call.failed(await _explain(call, tool, outcome.error, execution), _milliseconds_since(began), outcome.error)
-
-
-def _last_words(job: Future[Any]) -> str:
-    outcome = job.result() if job.done() else None
-    return str(outcome.error) if isinstance(outcome, _Raised) else ""
-
-
-def abandoned(call: Call, why: str, duration_ms: float = 0) -> Call:
-    call = replace(call, in_doubt=True)
-    if call.tool and call.tool.readonly:
-        return call.failed(f"{call.record.name} {why}. It changes nothing, so it is safe to call again.", duration_ms)
-    still = "" if call.tool and call.tool.subprocess else ", or may still be running"
-    return call.failed(
-        f"{call.record.name} {why}, and its outcome is unknown: it may have taken effect{still}. "
-        "Do not simply repeat it. Check what happened first, or tell the user.",
-        duration_ms,
-    )
-
-
-async def _attempt(call: Call, tool: Tool[..., Any], execution: ExecutionContext, stop: Future[None]) -> Any:
-    runtime = execution.runtime
-    deadline = None if tool.timeout is None else time.monotonic() + tool.timeout
-    if tool.runner:
-        job = runtime.spawn(_awaited(tool.runner(call, replace(execution, stop=stop))))
-        return await _wait(job, runtime, stop, deadline, winds_down=True)
-    # A result is read where it was made, and within the time-out: a cursor belongs to its thread.
-    # One that goes to another tool, or ends the run, need not be fit for a model.
-    read = partial(_read, strict=not (tool.final or execution.depth))
-    context = _context(call, tool, execution, stop)
-
-    def invoke() -> Any:
-        return read(_invoke(tool, call.keywords, context))
-
-    async def finish(pending: Any) -> Any:
-        return _caught(partial(read, await _awaited(pending)))
-
-    if (tool.is_async and not tool.subprocess) or tool.inline:
-        value = _caught(invoke)
-    else:
-        value = await _wait(in_thread(partial(_caught, invoke)), runtime, stop, deadline, winds_down=tool.winds_down)
-    if inspect.isawaitable(value) or inspect.isasyncgen(value):
-        return await _wait(runtime.on_loop(finish(value)), runtime, stop, deadline)
-    return value
-
-
-def _read(value: Any, *, strict: bool) -> Any:
-    is_no_result = isinstance(value, _Raised) or inspect.isawaitable(value) or inspect.isasyncgen(value)
-    return value if is_no_result else read_result(value, strict=strict)
-
-
-def idempotency_key(call: Call, execution: ExecutionContext) -> str:
-    """With the arguments, since a tool or specialist that is tried again may give an id to another call."""
-    identity = exact_json.dumps(
-        [execution.run_id, call.record.id, call.record.name, call.record.arguments], sort_keys=True
-    )
-    return blake2b(identity.encode(), digest_size=16).hexdigest()
-
-
-def _context(call: Call, tool: Tool[..., Any], execution: ExecutionContext, stop: Future[None]) -> Context[Any]:
-    if not tool.signature.context_parameter:
-        return Context(None, _stop=stop)
-    nested = partial(call_from_tool, call, replace(execution, stop=stop), count(1))
-    return Context(execution.context, call.record.id, idempotency_key(call, execution), execution.report, nested, stop)
-
-
-async def _wait(
-    job: Job[Any], runtime: Runtime, stop: Future[None], deadline: float | None, *, winds_down: bool = False
-) -> Any:
-    mailbox = runtime.mailbox()
-    job.add_done_callback(mailbox.put)
-    stop.add_done_callback(mailbox.put)
-    try:
-        news = await mailbox.get(None if deadline is None else deadline - time.monotonic())
-    except BaseException:  # Ctrl-C, or the task's cancellation.
-        stop.cancel()
-        job.cancel()
-        raise
-    if news is job:
-        return _Raised(RuntimeError("its task was cancelled")) if job.cancelled() else job.result()
-    stop.cancel()
-    if job.cancel() or winds_down:  # A coroutine gets a moment to clean up. A thread cannot be stopped.
-        ended = runtime.mailbox()
-        job.add_done_callback(ended.put)
-        await ended.get(_CLEAN_UP_SECONDS)
-    raise _AbandonedError(job)
-
-
-def _invoke(tool: Tool[..., Any], keywords: dict[str, Any], context: Context[Any]) -> Any:
-    signature = tool.signature
-    named = keywords | {signature.context_parameter: context} if signature.context_parameter else dict(keywords)
-    leading = [named.pop(name, signature.defaults.get(name)) for name in signature.positional_only]
-    if tool.subprocess:
-        from ferrule.tools.execution.isolation import call_in_subprocess
-
-        return call_in_subprocess(tool, leading, named, context)
-    value = tool(*leading, **named)
-    if inspect.isgenerator(value):
-        items: list[Any] = []
-        for item in value:
-            _collect(items, item)
-        return items
-    return value
-
-
-def _collect(items: list[Any], item: Any) -> None:
-    if len(items) == _MOST_YIELDED_ITEMS:
-        raise ToolError(f"The tool yielded more than {_MOST_YIELDED_ITEMS:,} items. Ask for a smaller part.")
-    items.append(item)
-
-
-def _caught(invoke: Callable[[], Any]) -> Any:
-    try:
-        return invoke()
-    except BaseException as error:
-        return _Raised(error)
-
-
-async def _awaited(pending: Any) -> Any:
-    try:
-        if not isinstance(pending, AsyncIterator):
-            return await pending
-        items: list[Any] = []
-        async for item in pending:
-            _collect(items, item)
-        return items
-    except (Exception, KeyboardInterrupt, SystemExit) as error:
-        return _Raised(error)
-
-
-async def _explain(call: Call, tool: Tool[..., Any], error: BaseException, execution: ExecutionContext) -> str:
-    secrets = [*call.secrets, *execution.redactor.secrets]
+async def _explain(tool: Tool[..., Any], error: BaseException, secrets: list[str], execution: ExecutionContext) -> str:
     if tool.on_error and isinstance(error, Exception) and not isinstance(error, UnshowableError):
         try:
             said = tool.on_error(error)
@@ -257,6 +203,22 @@ async def _explain(call: Call, tool: Tool[..., Any], error: BaseException, execu
     return f"{tool.name} failed: {line[:_LONGEST_ERROR]}"
 
 
+def abandoned(call: Call, why: str) -> Call:
+    return replace(call, in_doubt=True).failed(unknown_outcome(call.record.name, call.tool, why))
+
+
+def idempotency_key(call: Call, execution: ExecutionContext) -> str:
+    """With the arguments, since a tool or specialist that is tried again may give an id to another call."""
+    identity = _canonical([execution.run_id, call.record.id, call.record.name, call.record.arguments])
+    return blake2b(identity.encode(), digest_size=16).hexdigest()
+
+
+def _context(call: Call, execution: ExecutionContext) -> Context[Any]:
+    nested = partial(call_from_tool, call, execution, count(1))
+    key = idempotency_key(call, execution)
+    return Context(execution.context, call.record.id, key, execution.report, nested, execution.stop)
+
+
 async def call_from_tool(
     parent: Call,
     execution: ExecutionContext,
@@ -264,10 +226,13 @@ async def call_from_tool(
     name: str,
     arguments: dict[str, Any],
     runtime: Runtime,
+    *,
+    approved: bool = False,
 ) -> Any:
-    call = execution.toolbox.check(
-        ToolCall(f"{parent.record.id}_{next(numbers)}", name, as_data(arguments)), execution.limits
-    )
+    asked = ToolCall(f"{parent.record.id}_{next(numbers)}", name, as_data(arguments))
+    call = execution.toolbox.check(asked, execution.limits)
+    if approved and call.tool and call.record.state == "needs_approval":
+        call = call.in_state(approved_state(call.tool))
     execution.redactor.secrets.update(call.secrets)
     execution.report(replace(call.record, state="started", error=None, parent=parent.record.id))
     if execution.stop.cancelled():
@@ -280,13 +245,8 @@ async def call_from_tool(
         call = call.failed(f"{call.record.name} stopped for the caller's decision, so only the model may call it.")
     elif call.record.state != "finished":
         call = call.refused(f"{call.record.name} waits for the caller's decision, so only the model may call it.")
-    execution.report(
-        audited(replace(call, record=replace(call.record, parent=parent.record.id)), execution.redactor).record
-    )
+    beneath = replace(call, record=replace(call.record, parent=parent.record.id))
+    execution.report(audited(beneath, execution.redactor).record)
     if not call.record.success:
         raise ToolError(call.record.error)
     return call.record.result
-
-
-def _milliseconds_since(began: float) -> float:
-    return round((time.perf_counter() - began) * 1000, 3)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ferrule.tools.context import Context
+from ferrule.tools.context import Context, on_cancel
 from ferrule.tools.discovery import FILE_MODULE_PREFIX
 from ferrule.tools.tool import Tool
 
@@ -25,7 +25,7 @@ def process_group(command: Sequence[str], context: Context[Any], **options: Any)
                 group = alive.pop()
                 os.killpg(group.pid, signal.SIGKILL) if hasattr(os, "killpg") else group.kill()
 
-        context._stop.add_done_callback(kill)
+        on_cancel(context, kill)
         try:
             yield process
         finally:

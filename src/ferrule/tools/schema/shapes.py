@@ -15,6 +15,7 @@ from ferrule.errors import FerruleError
 from ferrule.exact_json import Number, as_decimal, holds_number, map_numbers
 from ferrule.tools.schema.drafts import checks_formats, upgraded
 from ferrule.tools.schema.json_schema import Schema, resolve, rewrite
+from ferrule.tools.schema.typed_dicts import acceptable, typed_dict
 
 if TYPE_CHECKING:
     from pydantic.json_schema import JsonSchemaMode
@@ -42,7 +43,7 @@ def shape_of_type(annotation: Any, namespace: Mapping[str, Any], mode: JsonSchem
     from pydantic import TypeAdapter, ValidationError
 
     if sys.version_info < (3, 12):  # pragma: no branch
-        _adopt_standard_typed_dicts(annotation, namespace, set())
+        annotation = acceptable(annotation, namespace, {})
     adapter: TypeAdapter[Any] = TypeAdapter(annotation)
     adapter.rebuild(_types_namespace=namespace)
     generator = _generator()()
@@ -161,33 +162,3 @@ def _generator() -> Any:
             return value
 
     return Quiet
-
-
-def _adopt_standard_typed_dicts(annotation: Any, namespace: Mapping[str, Any], seen: set[type]) -> None:
-    """Before Python 3.12, Pydantic refuses `typing.TypedDict`. Point each one at a twin that it accepts."""
-    import typing_extensions
-
-    for argument in typing.get_args(annotation):
-        _adopt_standard_typed_dicts(argument, namespace, seen)
-    has_fields = typing_extensions.is_typeddict(annotation) or dataclasses.is_dataclass(annotation)
-    if not isinstance(annotation, type) or not has_fields or annotation in seen:
-        return
-    seen.add(annotation)
-    hints = typing.get_type_hints(
-        annotation, localns={**namespace, annotation.__name__: annotation}, include_extras=True
-    )
-    for hint in hints.values():
-        _adopt_standard_typed_dicts(hint, namespace, seen)
-    if typing.is_typeddict(annotation):
-        source: Any = annotation
-        twin = typed_dict(source.__name__, hints, total=False)
-        # Postponed annotations hide Required and NotRequired from the class, so Pydantic reads those itself.
-        twin.__required_keys__, twin.__doc__ = source.__required_keys__, source.__doc__
-        source.__get_pydantic_core_schema__ = classmethod(lambda _, __, handler: handler.generate_schema(twin))
-
-
-def typed_dict(name: str, fields: dict[str, Any], **options: Any) -> Any:
-    import typing_extensions
-
-    make: Any = typing_extensions.TypedDict
-    return make(name, fields, **options)

@@ -19,7 +19,8 @@ from ferrule.errors import FerruleError
 from ferrule.tools.context import Context
 from ferrule.tools.results import Result
 from ferrule.tools.schema.json_schema import Schema, members_of, outline, resolve
-from ferrule.tools.schema.shapes import Shape, reserving, shape_of_fields, shape_of_type, typed_dict
+from ferrule.tools.schema.shapes import Shape, reserving, shape_of_fields, shape_of_type
+from ferrule.tools.schema.typed_dicts import typed_dict
 
 _PLAIN_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", dict: "object", list: "array"}
 _DOCUMENTED_TYPES = {kind.__name__: kind for kind in _PLAIN_TYPES}

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from difflib import SequenceMatcher
 
-from ferrule.models.backend import Request
 from ferrule.models.modes.small_models.numerals import Number, Time, find_figures
+from ferrule.models.request import Request
 
 # A shorter number is a single token, which a model copies whole.
 _FEWEST_DIGITS = 4

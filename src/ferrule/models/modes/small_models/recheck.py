@@ -5,19 +5,18 @@ with an argument that nobody gave, it is asked to choose again between that tool
 The first calls then stand as they were or are all withdrawn: nothing from the second reply ever runs.
 """
 
-from contextlib import aclosing
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
-from ferrule.events import ArgumentDelta
+from ferrule.events import ArgumentDelta, Delta
 from ferrule.messages import Reply
-from ferrule.models.backend import PrefixCache, Replying, Request
 from ferrule.models.dialects.rules import Ask, Rules
 from ferrule.models.modes.choice import Choice
 from ferrule.models.modes.small_models.few_shot import NO_TOOL
 from ferrule.models.modes.small_models.mentions import Mentions, shares_script
 from ferrule.models.modes.turns import ends_with_question
-from ferrule.runtime import last
+from ferrule.models.request import PrefixCache, Request
 
 # In nats. Each is small beside a capable model's confidence.
 _TOWARD_NO_TOOL = 6.5
@@ -29,7 +28,7 @@ _NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}, "additional
 _NONE_FITS = "None of the tools fits this request. Answer it in words, or say that you cannot."
 
 
-def with_recheck(ask: Ask, request: Request, choice: Choice) -> Replying:
+def with_recheck(ask: Ask, request: Request, choice: Choice) -> Awaitable[Reply]:
     rules = Rules.of(request, choice.dialect)
     can_recheck = (
         ends_with_question(request.messages)
@@ -41,31 +40,23 @@ def with_recheck(ask: Ask, request: Request, choice: Choice) -> Replying:
     return _ask_and_recheck(ask, request, rules, choice) if can_recheck else ask(request, rules)
 
 
-async def _ask_and_recheck(ask: Ask, request: Request, rules: Rules, choice: Choice) -> Replying:
-    held: list[ArgumentDelta] = []
-    async with aclosing(ask(request, rules)) as events:
-        async for event in events:
-            if isinstance(event, ArgumentDelta):
-                held.append(event)
-            elif isinstance(event, Reply):
-                reply = event
-            else:
-                yield event
-    if _is_only_calls(reply, request) and _is_doubtful(reply, request):
+async def _ask_and_recheck(ask: Ask, request: Request, rules: Rules, choice: Choice) -> Reply:
+    held: list[Delta] = []
+    holding = replace(
+        request, on_delta=lambda delta: (held.append if isinstance(delta, ArgumentDelta) else request.emit)(delta)
+    )
+    reply = await ask(holding, rules)
+    if request.attempts_left >= 2 and _is_only_calls(reply, request) and _is_doubtful(reply, request):
         doubt = _TOWARD_NO_TOOL_IF_UNTRAINED if choice.untrained else _TOWARD_NO_TOOL
         names = dict.fromkeys([*(call.name for call in reply.tool_calls), NO_TOOL.name], _NO_ARGUMENTS)
         again = replace(request, tools=(*request.tools, NO_TOOL), stream=False, prefix_cache=PrefixCache())
-        one_name = Rules(rules.dialect, names, must_call=True, most_calls=1, bias={"no": doubt})
-        picked: Reply = await last(ask(again, one_name))
+        picked = await ask(again, Rules(rules.dialect, names, must_call=True, most_calls=1, bias={"no": doubt}))
         reply = replace(reply, usage=reply.usage + picked.usage)
         if [call.name for call in picked.tool_calls] == [NO_TOOL.name]:
-            async with aclosing(_answer_instead(ask, request, rules, reply)) as events:
-                async for event in events:
-                    yield event
-            return
+            return await _answer_instead(ask, holding, rules, reply)
     for delta in held:
-        yield delta
-    yield reply
+        request.emit(delta)
+    return reply
 
 
 def _is_only_calls(reply: Reply, request: Request) -> bool:
@@ -86,13 +77,9 @@ def _is_doubtful(reply: Reply, request: Request) -> bool:
     )
 
 
-async def _answer_instead(ask: Ask, request: Request, rules: Rules, withdrawn: Reply) -> Replying:
+async def _answer_instead(ask: Ask, request: Request, rules: Rules, withdrawn: Reply) -> Reply:
     *earlier, latest = request.messages
     told = replace(request, messages=[*earlier, replace(latest, content=f"{latest.content}\n\n{_NONE_FITS}")])
-    async with aclosing(ask(told, Rules(rules.dialect, {}))) as events:
-        async for event in events:
-            if isinstance(event, Reply):
-                event.api_metadata["withdrawn_calls"] = [call.name for call in withdrawn.tool_calls]
-                event = replace(event, tool_calls=(), usage=withdrawn.usage + event.usage)
-            if not isinstance(event, ArgumentDelta):
-                yield event
+    reply = await ask(told, Rules(rules.dialect, {}))
+    reply.api_metadata["withdrawn_calls"] = [call.name for call in withdrawn.tool_calls]
+    return replace(reply, tool_calls=(), usage=withdrawn.usage + reply.usage)

@@ -1,0 +1,83 @@
+"""Asks for one step's reply, through the caller's middleware, then fallback, then compaction."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+
+from ferrule.agent.compaction import Compactor
+from ferrule.agent.state import RunState
+from ferrule.errors import FerruleError
+from ferrule.messages import Reply
+from ferrule.middleware import chain
+from ferrule.models.backend import checked_reply
+from ferrule.models.middleware.fallback import Fallback
+from ferrule.models.model import Model, as_model, ask_model
+from ferrule.models.request import CallNext, PrefixCache, Request
+from ferrule.models.tokens import estimate_tokens
+from ferrule.usage import Usage
+
+_WITHHELD = "this tool is not available now. Use a listed tool, or answer in words."
+
+
+class Asker:
+    """One run's way to its models. Every reply that a provider gives is paid for, whatever becomes of it."""
+
+    def __init__(self, state: RunState, middleware: Sequence[object]) -> None:
+        self._state = state
+        self._fallback = Fallback(state.config.models)
+        self._own = chain([self._fallback, Compactor(state)], "wrap_model", self._ask_and_pay)
+        wrapping = [each for each in middleware if hasattr(each, "wrap_model")]
+        self._users = chain(wrapping, "wrap_model", self._beneath_users, self._checking) if wrapping else None
+        self._models: dict[str, Model] = {}  # Those that a middleware has named by their specs.
+        self._spent = Usage()
+        self._cache_in_use = threading.Lock()
+
+    async def ask(self, request: Request) -> Reply:
+        request = replace(request, model=self._fallback.models[0])
+        if self._users is None:
+            return await self._own(request)
+        self._spent = Usage()
+        reply = checked_reply(await self._users(request), request, "wrap_model")
+        return replace(reply, usage=self._spent)
+
+    def _checking(self, call_next: CallNext) -> CallNext:
+        def check(request: Request) -> Awaitable[Reply]:
+            if not isinstance(request, Request):
+                raise FerruleError("call_next takes the request, or request.replace(...).")
+            if isinstance(spec := request.model, str):
+                self._models[spec] = self._models.get(spec) or as_model(spec)
+                request = replace(request, model=self._models[spec])
+            return call_next(request)
+
+        return check
+
+    async def _beneath_users(self, request: Request) -> Reply:
+        request.raise_if_cancelled()
+        # A middleware may ask twice at once, and the cache serves one request at a time.
+        has_cache = self._cache_in_use.acquire(blocking=False)
+        try:
+            reply = await self._own(request if has_cache else replace(request, prefix_cache=PrefixCache()))
+        finally:
+            if has_cache:
+                self._cache_in_use.release()
+        if request.tools == self._state.toolbox.tools:
+            return reply
+        # A tool that a middleware has taken out of the request does not run, though the model may still know its name.
+        offered = {tool.name for tool in request.tools}
+        known = [(call, self._state.toolbox.find(call.name)) for call in reply.tool_calls]
+        calls = (
+            replace(call, problem=_WITHHELD) if tool and tool.name not in offered else call for call, tool in known
+        )
+        return replace(reply, tool_calls=tuple(calls))
+
+    async def _ask_and_pay(self, request: Request) -> Reply:
+        reply = await ask_model(request)
+        tokens = reply.usage.total_tokens
+        if not tokens and any(state.config.budget.tokens for state in self._state.lineage):
+            # A budget must hold even where the server counts no tokens.
+            tokens = estimate_tokens(request) + estimate_tokens(Request([reply.message]))
+        self._state.spend(reply.usage, tokens)
+        self._spent += reply.usage if self._users else Usage()
+        return reply

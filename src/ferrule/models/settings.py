@@ -1,0 +1,35 @@
+"""What the user asked of a model, and what the model can do."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelSettings:
+    """The arguments that a `Model` was given, checked and in no provider's terms. A backend reads them."""
+
+    base_url: str = ""
+    api_key: str | None = field(default=None, repr=False)
+    http_client: Any = None
+    timeout: float = 300
+    retries: int = 2
+    temperature: float | None = None
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    reasoning: str | None = None
+    context_window: int | None = None
+    strict: bool | None = None
+    extra: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Capabilities:
+    """What a backend can do, from the provider table and from asking the server. None means unknown."""
+
+    tools: bool | None = None
+    output_with_tools: bool = False
+    output_alone: bool = False
+    images: bool | None = None
+    thinking: bool | None = None
+    context_window: int | None = None
+    template: str = ""
