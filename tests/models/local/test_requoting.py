@@ -81,6 +81,7 @@ def encode(text):
     [
         ("7006652", "7,006,665,2", "7006652"),
         ("4054548", "4,054,448", "4054548"),
+        ("86708908", "87,689,908", "86708908"),
         ("12345678", "1,234,567", "12345678"),
         ("1234567", "123,456,700", "1234567"),
         ("900012345", "90001235", "900012345"),
@@ -96,6 +97,10 @@ def test_a_misquoted_figure_is_taken_back_before_it_is_shown(answer, sentence, r
     reply = answer(result, {sentence.format(first): 0, sentence.format(kept): 1})
     assert reply.text == sentence.format(kept)
     assert reply.api_metadata["requoted_figures"] == [{"first": first, "kept": kept}]
+
+
+def test_a_sign_is_restored_even_if_the_model_would_garble_the_digits_after_it(answer):
+    assert answer("-67116.14", {"67116.14": 0, "-16716.14": 1, "-67116.14": 4}).text == "-67116.14"
 
 
 def test_each_of_several_figures_is_held_to_its_own_result(answer):

@@ -95,18 +95,19 @@ class Requoter:
         self.context.keep(self.context.shared(self.prompt + tokens[:fork]))
         yield from self.context.catch_up(self.prompt + tokens[:fork])
         *rows, after = self.context.feed((self.prompt + tokens)[len(self.context.tokens) :], len(tokens) - fork + 1)
-        if not self._agrees(rows, tokens[fork:], suggestion.leeway) or self._is_digit(int(after.argmax())):
+        if not self._agrees(rows, tokens[fork:], suggestion) or self._is_digit(int(after.argmax())):
             return False
         self._tokens = tokens
         self.sampler.restart(tokens)
         return True
 
-    def _agrees(self, rows: list[Logits], tokens: list[int], leeway: float) -> bool:
+    def _agrees(self, rows: list[Logits], tokens: list[int], suggestion: Suggestion) -> bool:
         """The leeway is for how a figure is written. After the first token, the digits must be the model's own."""
         steps = list(zip(rows, tokens, strict=True))
-        if any(row.max() - row[token] > leeway for row, token in steps):
+        if any(row.max() - row[token] > suggestion.leeway for row, token in steps):
             return False
-        return sum(self._lead_of_other_digits(row, token) for row, token in steps[1:]) <= _LEEWAY_FOR_DIGITS
+        leads = (self._lead_of_other_digits(row, token) for row, token in steps[1:])
+        return not suggestion.changes_digits or sum(leads) <= _LEEWAY_FOR_DIGITS
 
     def _lead_of_other_digits(self, row: Logits, token: int) -> float:
         likelier = sorted(np.flatnonzero(row > row[token]).tolist(), key=lambda other: -row[other])

@@ -15,11 +15,12 @@ from ferrule.models.modes.small_models.numerals import Number, Time, find_figure
 
 # A shorter number is a single token, which a model copies whole.
 _FEWEST_DIGITS = 4
-_SAME_START, _SAME_END = 3, 4
+_SAME_START = 3
 _LEAST_SIMILARITY = 0.7
 _MOST_SUGGESTIONS = 3
 # In nats: how much less likely than its first choice the model may find a token of a suggestion.
 _LEEWAY = 4.0
+_LEEWAY_IF_REGROUPED = 8.0
 _LEEWAY_FOR_SECONDS = 12.0  # A more exact time is never a wrong one.
 _OTHER_HALF = str.maketrans("AaPp", "PpAa")
 
@@ -28,6 +29,7 @@ _OTHER_HALF = str.maketrans("AaPp", "PpAa")
 class Suggestion:
     text: str
     leeway: float = _LEEWAY
+    changes_digits: bool = True
 
 
 class Figures:
@@ -69,9 +71,7 @@ class Figures:
             return
         garbled = [result for result in self._numbers if _may_garble(written, result)]
         for result in sorted(garbled, key=lambda result: -_similarity(written, result)):
-            # Where the two differ first in a separator, taking it out decides no digit for the model.
-            is_regrouped = not written.magnitudes or (written.is_grouped and _start_alike(written, result))
-            yield Suggestion(written.prefix + result.body, math.inf if is_regrouped else _LEEWAY)
+            yield Suggestion(written.prefix + result.body, _leeway(written, result))
 
     def _is_sum(self, written: Number, result: Number) -> bool:
         """Whether it is the result plus or minus another figure of the conversation."""
@@ -113,8 +113,8 @@ def _values(number: Number) -> list[Decimal]:
 
 def _with_minus(written: Number, result: Number) -> Iterator[Suggestion]:
     """The words may carry the sign, as in "owes 50", so this too is for the model to decide."""
-    yield Suggestion(f"-{written.text}")
-    yield Suggestion(f"{written.prefix}-{written.body}")
+    yield Suggestion(f"-{written.text}", changes_digits=False)
+    yield Suggestion(f"{written.prefix}-{written.body}", changes_digits=False)
     yield Suggestion(result.text)
 
 
@@ -136,7 +136,7 @@ def _may_garble(written: Number, result: Number) -> bool:
     if not written.magnitudes:
         return True
     # Round numbers share their zeros by chance.
-    is_akin = _start_alike(written, result) or mine.rstrip("0").endswith(theirs[-_SAME_END:])
+    is_akin = _start_alike(written, result) or len(mine.replace("0", "")) > _FEWEST_DIGITS
     if not is_akin or _changes_unit(written, result):
         return False
     # Models copy plain digits well, so a different digit there was probably meant. They slip when they regroup them.
@@ -149,6 +149,12 @@ def _changes_unit(written: Number, result: Number) -> bool:
     has_fraction = any(each != int(each) for each in written.magnitudes)
     only_zeros_differ = not written.is_grouped and written.digits.strip("0") == result.digits.strip("0")
     return bool(shifts) and (has_fraction or only_zeros_differ or any(shift % 3 == 0 for shift in shifts))
+
+
+def _leeway(written: Number, result: Number) -> float:
+    if not written.magnitudes or (written.is_grouped and _start_alike(written, result)):
+        return math.inf  # It is no number, or taking out its first separator decides no digit for the model.
+    return _LEEWAY_IF_REGROUPED if written.is_grouped else _LEEWAY
 
 
 def _start_alike(written: Number, result: Number) -> bool:
