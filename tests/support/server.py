@@ -55,6 +55,8 @@ class ScriptedServer:
         return Model(spec or module.SPEC, **module.OPTIONS | options)
 
     def close(self):
+        with suppress(OSError):  # On Linux this wakes the serving thread, which otherwise waits for its next poll.
+            self._http.socket.shutdown(socket.SHUT_RDWR)
         self._http.shutdown()
         self._http.server_close()
         for connection in self.connections.copy():
