@@ -1,7 +1,9 @@
+import gc
 import os
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from tests.support.server import ScriptedServer
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=8)
 settings.load_profile("seeded")
 
 _PROVIDER_VARIABLE = re.compile(
@@ -75,9 +78,35 @@ def shared_data():
     return folder
 
 
+@contextmanager
+def _garbage_collector_paused():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs make a great many objects that never die. Frozen, they are not searched for garbage again and again."""
+    with _garbage_collector_paused():
+        collected = yield
+        gc.freeze()
+    return collected
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A failure's report uses ast.parse. Early Python 3.11 crashes if a finalizer lets a second parse start in it."""
+    with _garbage_collector_paused():
+        return (yield)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session):
-    if os.environ.get("FERRULE_TEST_NO_SKIPS"):
+    is_worker = hasattr(session.config, "workerinput")  # The main process is told of every worker's skips.
+    if os.environ.get("FERRULE_TEST_NO_SKIPS") and not is_worker:
         reporter = session.config.pluginmanager.get_plugin("terminalreporter")
         if reporter.stats.get("skipped"):
             reporter.write_line("\nA test was skipped, which counts as a failure here.")

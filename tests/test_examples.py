@@ -26,12 +26,14 @@ def test_the_calculator(example):
     assert "= 397.8\n" in example("calculator.py", Calls("calculator", {"expression": "0.17 * 2340"}), "Done")
 
 
+@pytest.mark.slow
 def test_the_specialists(example, server):
     script = Calls("mathematician", {"task": "2^40"}), Calls("calculator", {"expression": "2^40"}), "Large", "Done"
     assert f"mathematician called calculator: {2**40}\n" in example("specialists.py", *script)
     assert [each["function"]["name"] for each in server.requests[0].body["tools"]] == ["mathematician", "timekeeper"]
 
 
+@pytest.mark.slow
 def test_the_coding_agent(example, server, tmp_path):
     source = "import unittest\nclass Sums(unittest.TestCase):\n    def test_it(self): assert 1 + 1 == 33\n"
     (tmp_path / "test_sums.py").write_text(source)
@@ -42,6 +44,7 @@ def test_the_coding_agent(example, server, tmp_path):
     assert ("FAILED" in before, "\nOK" in after) == (True, True)
 
 
+@pytest.mark.slow
 def test_the_guide_sees_only_its_own_project(example, server):
     names = "get_workflow_state", "get_problem_spec", "get_world_model", "list_runs", "get_chat_history"
     example("guide.py", Say(calls=[Calls(name) for name in names]), "Done")

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from ferrule import Agent, ContextTooLongError, Model
 from tests.support.drivers import DRIVERS
 
+pytestmark = pytest.mark.serial
+
 
 def served(provider, api=None, **options):
     variable = f"FERRULE_TEST_{provider.upper()}_URL"

@@ -41,6 +41,7 @@ def test_old_results_are_shortened_before_anything_is_summarised(server):
     assert all(len(message.content) > 2500 for message in run.messages if message.role == "tool")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [2000, None])
 def test_a_long_run_is_summarised_and_the_journal_keeps_everything(server, drive, tmp_path, window):
     answer = model_with_room(12_000, [{"page": n} for n in range(40)])

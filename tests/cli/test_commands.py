@@ -58,6 +58,7 @@ def test_json_is_alone_on_standard_output(server, ferrule, tmp_path):
         assert "Response from" in log
 
 
+@pytest.mark.slow
 def test_a_run_that_is_not_done_exits_with_3_and_a_failed_one_reports_what_ran(server, ferrule, at_server):
     server.play(Calls("wipe", {"password": "hunter2"}))
     done = ferrule("run", "Go", "-t", "tools.py", *at_server)
@@ -87,6 +88,7 @@ def test_tools_shows_what_the_model_will_see(ferrule):
     assert [tool["name"] for tool in listed] == ["add", "wipe"]
 
 
+@pytest.mark.slow
 def test_a_stopped_server_gets_one_line(ferrule):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -95,6 +97,7 @@ def test_a_stopped_server_gets_one_line(ferrule):
     assert "Start it with `ollama serve`" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "source", "advice"),
     [
@@ -118,6 +121,7 @@ def test_a_mistake_gets_one_line_that_says_what_to_do(ferrule, tmp_path, argumen
     assert advice in line
 
 
+@pytest.mark.slow
 def test_the_embedded_model_is_named_and_its_missing_extra_explained(ferrule, tmp_path):
     for module in ("torch", "transformers", "llguidance"):  # The command's folder comes first on its path.
         (tmp_path / f"{module}.py").write_text(f"raise ModuleNotFoundError(name={module!r})")

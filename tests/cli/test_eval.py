@@ -54,6 +54,7 @@ def test_modes_are_compared_and_a_second_run_asks_nothing(server, ferrule, at_se
     assert len(server.requests) == 6
 
 
+@pytest.mark.slow
 def test_a_broken_run_goes_on_where_it_stopped(server, ferrule, at_server, cases, tmp_path):
     server.play(always_two, failure(401, "bad key"), always_two, always_two)
     broken = ferrule("eval", cases, *at_server)
@@ -65,6 +66,7 @@ def test_a_broken_run_goes_on_where_it_stopped(server, ferrule, at_server, cases
     assert len(server.requests) == 4
 
 
+@pytest.mark.slow
 def test_skip_and_limit_make_disjoint_splits(server, ferrule, at_server, cases):
     server.play(always_two, always_two)
     for skip in (0, 1):
@@ -72,6 +74,7 @@ def test_skip_and_limit_make_disjoint_splits(server, ferrule, at_server, cases):
     assert {request.body["messages"][0]["content"] for request in server.requests} == {"Side 2", "Side 3"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_users_file_is_read_as_windows_saves_it(server, ferrule, at_server, tmp_path, encoding):
     (tmp_path / "mine.jsonl").write_bytes(("\r\n\r\n".join(LINES) + "\r\n").encode(encoding))
@@ -80,6 +83,7 @@ def test_a_users_file_is_read_as_windows_saves_it(server, ferrule, at_server, tm
     assert (report["categories"]["mine"]["right"], report["overall"]["cases"]) == (1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "options", "said"),
     [

@@ -27,6 +27,7 @@ def contents(request):
     return [message["content"] for message in request.body["messages"]]
 
 
+@pytest.mark.slow
 def test_chats_are_kept_and_a_pause_is_decided_later(server, ferrule, at_server, tmp_path):
     server.play(Calls("refund", {"amount": 500}), "Refunded.", "Again.", "Alone.")
     assert ferrule("run", "Refund", "-t", "tools.py", *at_server).returncode == 3
@@ -44,6 +45,7 @@ def test_chats_are_kept_and_a_pause_is_decided_later(server, ferrule, at_server,
     assert [line.split()[0] for line in ferrule("chats", "list").stdout.splitlines()[2:]] == ["copy"]
 
 
+@pytest.mark.slow
 def test_log_lists_shows_and_sums_up(server, ferrule, at_server, tmp_path):
     (tmp_path / "agents.toml").write_text('[agents.helper]\ntools = ["echo"]')
     asked = [Calls("echo", {"text": "=1+1 \x1b[2J[bold]", "password": "hunter2"}), Calls("@SUM(1)")]
@@ -75,6 +77,7 @@ def test_a_policy_file_categories_and_toolkits_choose_the_tools(ferrule, tmp_pat
     assert names(TOOL_CATEGORIES="text") == ["echo"]
 
 
+@pytest.mark.slow
 def test_a_mention_attaches_its_file(server, ferrule, at_server, tmp_path):
     (tmp_path / "my notes.txt").write_bytes("\ufeffone\r\ntwo\r\n".encode())
     for name in ("my", "example.com", "b.md"):
@@ -87,6 +90,7 @@ def test_a_mention_attaches_its_file(server, ferrule, at_server, tmp_path):
     assert done.stderr.count("There is no file") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [

@@ -21,6 +21,7 @@ from tests.support.script import Calls, calling
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_langchains_standard_tests_pass():
     pytest.importorskip("langchain_tests")
     command = [

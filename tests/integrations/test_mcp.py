@@ -44,6 +44,7 @@ def wipe() -> None: ...
 '''
 
 
+@pytest.mark.slow
 def test_the_reference_servers_work_under_policy_and_audit(server, tmp_path):
     if not (folder := os.environ.get("FERRULE_TEST_MCP_BIN")):
         pytest.skip("needs FERRULE_TEST_MCP_BIN, a folder with mcp-server-time and mcp-server-git")
@@ -129,6 +130,7 @@ def test_the_official_client_uses_our_server_over_stdio(serving, tmp_path):
     assert (log.count('"tool_name"'), "hunter2" in log) == (5, False)
 
 
+@pytest.mark.slow
 def test_both_clients_use_our_server_over_http_and_ours_outlives_a_restart(server, serving, tmp_path):
     port = free_port()
     server.play(*[Calls("ours_add", {"a": 1, "b": 2}), "ok"] * 3)

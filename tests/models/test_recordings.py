@@ -85,7 +85,7 @@ def ending_of_a_paused_reply(api):
     )
 
 
-@pytest.mark.parametrize("pieces", [1, 200])
+@pytest.mark.parametrize("pieces", [1, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("api", FILES)
 def test_every_exchange_decodes_as_recorded(server, shared_data, api, pieces):
     chance, wrong = random.Random(1), []

@@ -19,6 +19,7 @@ def test_a_connection_that_the_server_closed_is_not_used_again(server, drive):
     assert [drive(agent, "Hi").text for _ in "12"] == ["Hello.", "Again."]
 
 
+@pytest.mark.slow
 def test_connections_to_servers_that_have_gone_do_not_pile_up():
     code = """
 import asyncio, os, ferrule
@@ -57,6 +58,7 @@ def test_a_login_in_the_base_url_is_sent_as_a_header(server):
     assert server.requests[0].headers["authorization"] == "Basic bWU6cHc="
 
 
+@pytest.mark.slow
 def test_https_trusts_only_known_certificates(tmp_path, monkeypatch):
     if not shutil.which("openssl"):
         pytest.skip("needs openssl, to make a certificate")

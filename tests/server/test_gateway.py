@@ -83,7 +83,9 @@ def through_pydantic_ai(url, spec, stream):
     return calls, agent.run_sync(QUESTION["content"], event_stream_handler=watch if stream else None).output
 
 
-every_client = pytest.mark.parametrize("loop", [through_openai, through_anthropic, through_pydantic_ai])
+every_client = pytest.mark.parametrize(
+    "loop", [through_openai, through_anthropic, pytest.param(through_pydantic_ai, marks=pytest.mark.slow)]
+)
 both_ways = pytest.mark.parametrize("stream", [False, True])
 
 
@@ -106,6 +108,7 @@ def small_model():
     return Model("llamacpp:SmolLM2-360M-Instruct", base_url=url, temperature=0, max_tokens=200)
 
 
+@pytest.mark.serial
 @every_client
 @both_ways
 def test_a_real_model_with_no_tool_support_completes_a_loop(app_for, small_model, loop, stream):
@@ -207,6 +210,7 @@ def spoilt(value):
         yield from ([*value[:at], odd, *value[at + 1 :]] for at, item in enumerate(value) for odd in spoilt(item))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", FULL_BODIES)
 def test_an_odd_value_anywhere_in_a_request_is_answered_or_refused(server, client, path):
     """A fuzzer that works from the schema never names a served model, so it gets no further than the 404."""

@@ -88,6 +88,7 @@ def test_calls_approvals_failures_and_markup(server, serve, page):
     expect(page.locator(".tile b").first).to_have_text("5")
 
 
+@pytest.mark.slow
 def test_a_reload_a_stop_and_a_restart_in_mid_run(server, serve, page, tmp_path):
     served = serve()
     server.play(Say("One moment.", [Calls("slow")]), "All done.", Calls("slow"), Calls("slow"), "Recovered.")
@@ -137,6 +138,7 @@ def payments(serve, page, tmp_path):
     page.goto(serve("--tools", "payments.py").url)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("payments")
 def test_deciding_one_call_keeps_what_was_typed_for_another(server, page):
     server.play(Say(calls=[Calls("refund", {"amount": amount}) for amount in (100, 900, 800)]), "Done.")
@@ -155,6 +157,7 @@ def test_deciding_one_call_keeps_what_was_typed_for_another(server, page):
     assert endings == ["Result: refunded 1", "Result: refunded 9", "Too much."]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("payments")
 def test_numbers_and_unseen_characters_are_shown_and_sent_as_written(server, page):
     note = r"a   b\n\u00a0\u200b\u202e\udb40\udc41 ø" + " " * 400 + "end"
@@ -195,6 +198,7 @@ lead = Agent(_model, [Agent(_model, [weather], name="scout").as_tool()])
 """
 
 
+@pytest.mark.slow
 def test_a_token_a_specialist_and_a_phone(server, serve, page, tmp_path):
     (tmp_path / "agents.py").write_text(SPECIALISTS.format(url=server.url))
     server.play(

@@ -20,6 +20,7 @@ __all__ = ["postgres"]
 CHATS = 500
 
 
+@pytest.mark.serial
 @pytest.mark.skipif(
     os.environ.get("CI") != "true" and os.environ.get("FERRULE_TEST_LOAD") != "1",
     reason="a load test: needs FERRULE_TEST_LOAD=1",
@@ -58,6 +59,7 @@ def test_500_streaming_chats_at_once_lose_and_cross_nothing(server, serve):
     assert served.client.get("/api/analytics").json()[0]["calls"] == CHATS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("grace", "status"), [(30, "done"), (0, "cancelled")])
 def test_stopping_lets_runs_end_and_then_cancels_them(server, serve, tmp_path, grace, status):
     server.play(Calls("slow"), "Done.")
@@ -74,6 +76,7 @@ def test_stopping_lets_runs_end_and_then_cancels_them(server, serve, tmp_path, g
     assert serve().client.get(chat).json()["status"] == status
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_postgresql(server, serve, postgres, tmp_path):
     database = postgres.new_database()
     first, second = (serve("--store", database).client for _ in "12")
@@ -93,6 +96,7 @@ def test_two_processes_share_one_postgresql(server, serve, postgres, tmp_path):
     assert (last["status"], [audit["tool_name"] for audit in last["audits"]]) == ("done", ["refund", "slow"])
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(server, serve, tmp_path):
     if not (program := os.environ.get("FERRULE_TEST_SCHEMATHESIS")):
         pytest.skip("needs FERRULE_TEST_SCHEMATHESIS, the path of that program")
@@ -138,6 +142,7 @@ def test_a_files_agents_are_served_with_tokens(server, serve, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_mistake_gets_one_line(server, ferrule, at_server, tmp_path):
     (tmp_path / "empty.py").touch()
     for arguments, advice in [

@@ -260,6 +260,7 @@ def test_a_faulty_set_up_says_what_to_do(options, advice):
         create_app(Agent("ollama:x"), **options)
 
 
+@pytest.mark.slow
 def test_clients_that_stop_reading_hold_little_and_miss_nothing(server, app_for, gate):
     count, filler, clients, pace = 4000, "x" * 5000, 8, threading.Semaphore(20)
 

@@ -29,6 +29,7 @@ def answer(request):
     return Say(f"{who} {step}", calls)
 
 
+@pytest.mark.slow
 def test_no_kill_loses_a_message_repeats_an_effect_or_strands_a_chat(store, url, tmp_path):
     with closing(ScriptedServer()) as server:
         server.play(*[answer] * (KILLS + 5) * 20, check=False)

@@ -38,6 +38,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_three_workers_lose_no_run_to_a_kill_and_a_restart_of_postgresql(postgres, tmp_path):
     (tmp_path / "app.py").write_text(APP)
     (charges := tmp_path / "charges").touch()

@@ -33,6 +33,7 @@ def test_the_example_suite_passes_on_every_api(server, api):
         assert (outcome.status, outcome.scripted) == ("passed", False), outcome.explanation
 
 
+@pytest.mark.serial
 def test_the_example_suite_is_recorded_on_a_real_model_and_replayed_without_it(ferrule):
     if not (url := os.environ.get("FERRULE_TEST_LLAMACPP_URL")):
         pytest.skip("needs a real server with Granite at FERRULE_TEST_LLAMACPP_URL")
@@ -48,6 +49,7 @@ def test_the_example_suite_is_recorded_on_a_real_model_and_replayed_without_it(f
     assert first == second
 
 
+@pytest.mark.slow
 def test_the_command_reports_rates_changes_and_files(server, ferrule, at_server, tmp_path):
     (tmp_path / "hi.yaml").write_text("name: <b>hi</b>\nfirst_user_message: Hi\nchecks: [{contains: hello}]")
     server.play(*["Hello"] * 4)
@@ -79,6 +81,7 @@ def test_the_command_runs_offline_with_faults(ferrule):
     assert "no real model took part" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
@@ -106,6 +109,7 @@ def test_recorded(cassette):
 """
 
 
+@pytest.mark.slow
 def test_the_plugin_collects_scenarios_and_offers_fixtures(server, tmp_path):
     def run_pytest(*arguments):
         variables = os.environ | {"COMPATIBLE_BASE_URL": server.url}
@@ -129,6 +133,7 @@ def test_the_plugin_loads_nothing_heavy():
     assert not {"pydantic", "httpx2", "yaml", "ferrule.agent"} & set(loaded)
 
 
+@pytest.mark.slow
 def test_a_stored_chat_becomes_a_scenario_at_the_command_line(server, ferrule, at_server, tmp_path):
     tools = "--tools", SUITE.parent / "tools.py", "--instructions", "Be brief."
     server.play(Calls("multiply", {"a": 6, "b": 7}), "42.")

@@ -74,6 +74,7 @@ def test_the_whole_process_group_is_killed(call, tmp_path, ending):
     assert not is_alive((tmp_path / "pid").read_text().strip())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("set_by", ["shell", "policy"])
 def test_a_time_out_gives_the_output_so_far_and_says_that_the_command_is_dead(server, drive, tmp_path, set_by):
     (tmp_path / "job.py").write_text("import time\nprint('step 1 of 2')\ntime.sleep(30)")

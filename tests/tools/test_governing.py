@@ -179,6 +179,7 @@ def is_alive(pid):
     return True
 
 
+@pytest.mark.slow
 def test_a_time_out_really_stops_a_subprocess(call, tmp_path):
     note = tmp_path / "pid"
 

@@ -182,6 +182,7 @@ FRAGMENTS = sorted(
 noise = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=3), max_size=14).map("".join)
 
 
+@pytest.mark.slow
 @given(text=noise, cuts=st.lists(st.integers(0, 200), max_size=8))
 @settings(max_examples=400)
 def test_any_text_is_read_alike_wherever_it_is_split(text, cuts):

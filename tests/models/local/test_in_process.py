@@ -11,10 +11,14 @@ from ferrule import Agent, ContextTooLongError, FerruleError, Message, Model, Te
 
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-real = pytest.mark.skipif(
+needs_models = pytest.mark.skipif(
     "FERRULE_TEST_LOCAL" not in os.environ,
     reason="needs the local and mlx extras and a download; set FERRULE_TEST_LOCAL=1",
 )
+
+
+def real(test):
+    return needs_models(pytest.mark.serial(test))
 
 
 def paint(colour: Literal["red", "green"], coats: int) -> str:

@@ -96,6 +96,7 @@ def test_any_query_is_only_words(query):
     assert searchable(tools)[-1](query) == ["forecast"] * (query == "天气")
 
 
+@pytest.mark.slow
 def test_the_right_tools_are_in_the_top_ten_of_the_pooled_leaderboard(shared_data):
     cases = load_cases([shared_data / "bfcl"])
     asked = [case for case in cases if case.answers]

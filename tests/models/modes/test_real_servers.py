@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 from ferrule import Agent
 from tests.test_real_models import served, stock
 
+pytestmark = pytest.mark.serial
+
 
 class Item(BaseModel):
     code: Annotated[str, Field(pattern=r"^[A-Z]{2}-[0-9]{2}$")]
