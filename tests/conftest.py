@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.drivers import DRIVERS
+from tests.support.middleware import STYLES
 from tests.support.server import ScriptedServer
 
 settings.register_profile(
@@ -45,6 +46,11 @@ def server():
 @pytest.fixture(params=DRIVERS)
 def drive(request):
     return DRIVERS[request.param]
+
+
+@pytest.fixture(params=STYLES)
+def style(request):
+    return STYLES[request.param]
 
 
 @pytest.fixture

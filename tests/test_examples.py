@@ -5,18 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.script import Calls, Say
+from tests.support.script import Calls, Raw, Say
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
 def example(server, tmp_path):
-    def example(name, *script, input=""):
-        server.play(*script)
+    def example(name, *script, input="", arguments=("openai:scripted", "Go"), routes=()):
+        server.play(*script).routes.update(routes)
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         variables = os.environ | {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "test-key", "PATH": path}
-        command = [sys.executable, EXAMPLES / name, "openai:scripted", "Go"]
+        variables["GENERATE_BASE_URL"] = server.url
+        command = [sys.executable, EXAMPLES / name, *arguments]
         return subprocess.check_output(command, input=input, encoding="utf-8", cwd=tmp_path, env=variables)
 
     return example
@@ -52,3 +53,48 @@ def test_the_guide_sees_only_its_own_project(example, server):
         ("evaluation", "Eight vans", "06:00", "0.84", "toll"), server.requests[1].results, strict=True
     ):
         assert (fact in result, "Hidden" in result) == (True, False)
+
+
+@pytest.mark.parametrize("path", sorted((EXAMPLES / "extending").glob("*.py")), ids=lambda path: path.name)
+def test_an_extension_takes_under_25_lines(path):
+    assert len(path.read_text().splitlines()) < 25
+
+
+@pytest.mark.parametrize(("question", "asked"), [("Hi", "small"), ("Why? " * 50, "large")])
+def test_a_short_question_goes_to_the_cheaper_model(example, server, question, asked):
+    said = example("extending/cheaper_model.py", "Done", arguments=("openai:large", "openai:small", question))
+    assert (said, server.requests[0].body["model"]) == ("Done\n", asked)
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "second"),
+    [("gpt-4o", 100_000, "Your allowance is used up."), ("gpt-4o", 10, "Done"), ("unpriced", 10, "Your allowance")],
+)
+def test_each_tenant_has_a_spending_cap(example, model, tokens, second):
+    replies = [Say("Done", tokens=(tokens, 5))] * 3
+    said = example("extending/spending_cap.py", *replies, arguments=(f"openai:{model}", "Go")).splitlines()
+    assert (said[0], said[1].startswith(f"north {second}"), said[2]) == ("north Done", True, "south Done")
+
+
+def test_the_provider_sees_no_email_address(example, server):
+    example("extending/mask_emails.py", "Done", arguments=("openai:scripted", "Write to a.b+c@mail.example.org now"))
+    assert b"Write to [e-mail] now" in server.requests[0].raw
+    assert b"example.org" not in server.requests[0].raw
+
+
+def test_a_repeated_request_is_answered_from_the_cache(example, server):
+    assert example("extending/response_cache.py", "Done") == "Done (15 tokens)\nDone (0 tokens)\n"
+    assert len(server.requests) == 1
+
+
+def test_a_new_provider_answers_for_its_prefix(example):
+    routes = {"/api/generate": Raw({"response": "Hello", "prompt_eval_count": 3, "eval_count": 1})}
+    assert example("extending/new_provider.py", arguments=("generate:any", "Hi"), routes=routes) == "Hello\n"
+
+
+def test_a_dry_run_reads_and_does_not_write(example, server, tmp_path):
+    (tmp_path / "notes.txt").write_text("as it was")
+    calls = Calls("write_file", {"path": "notes.txt", "content": "changed"}), Calls("read_file", {"path": "notes.txt"})
+    assert example("extending/dry_run.py", *calls, "Done").startswith("Would call write_file with {'path'")
+    assert "as it was" in server.requests[2].results[1]
+    assert (tmp_path / "notes.txt").read_text() == "as it was"

@@ -18,6 +18,7 @@ CallState: TypeAlias = Literal["proposed", "needs_approval", "needs_result", "re
 
 NOTHING_RAN = "Nothing ran"  # How the error of a refused call begins, in the history and in the journal.
 EDITED = "took the arguments as the user edited them"
+CHANGED_BY = "took the arguments as changed by middleware"
 
 _IMAGE_SIGNATURES = re.compile(rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)", re.S)
 

@@ -52,13 +52,13 @@ def chain(
     middleware: Sequence[object],
     method: str,
     innermost: Handler[O, R],
-    around: Callable[[Handler[O, R]], Handler[O, R]] = lambda call_next: call_next,
+    around: Callable[[Handler[O, R], str], Handler[O, R]] = lambda call_next, _: call_next,
 ) -> Handler[O, R]:
-    """The first is outermost. `around` goes around each `call_next`, to check what a middleware hands on."""
+    """The first is outermost. `around` goes around each `call_next`, to check what the named middleware hands on."""
     handler = innermost
-    for each in reversed(middleware):
+    for number, each in reversed(list(enumerate(middleware, 1))):
         if function := getattr(each, method, None):
-            handler = _layer(function, around(handler), _style(function, each))
+            handler = _layer(function, around(handler, f"{number} ({type(each).__name__})"), _style(function, each))
     return handler
 
 

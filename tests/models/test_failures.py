@@ -24,7 +24,7 @@ AT_ONCE = {"retry-after": "0"}
         (Raw("<html>Bad gateway</html>", 502), "OverloadedError", True),
         (failure(422, "what?"), "BadRequestError", False),
         (failure(403, "input was flagged"), "BadRequestError", False),
-        (Raw("", 307, {"location": "/elsewhere"}), "BadRequestError", False),
+        (Raw("", 302, {"location": "/elsewhere"}), "BadRequestError", False),
     ],
 )
 def test_a_failure_has_its_kind_and_is_retried_only_if_that_may_help(server, response, kind, retried):
@@ -49,7 +49,11 @@ def test_a_failure_has_its_kind_and_is_retried_only_if_that_may_help(server, res
 )
 def test_a_retry_waits_as_long_as_it_is_told(server, monkeypatch, headers, fields, seconds):
     waits = []
-    monkeypatch.setattr("ferrule.runtime.time", type("Clock", (), {"sleep": waits.append}))
+
+    async def wait(request, seconds):
+        waits.append(seconds)
+
+    monkeypatch.setattr(ferrule.Request, "wait", wait)
     server.play(failure(429, "wait", headers, **fields), "ok")
     assert server.model(retries=1).generate("Hi").text == "ok"
     assert waits == [seconds]

@@ -1,14 +1,18 @@
+import gzip
+import json
 import shutil
 import ssl
 import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 from ferrule import Agent, FerruleError, Model
 from tests.support.script import Raw
 from tests.support.server import ScriptedServer
+from tests.support.socks import socks_proxy
 
 HELLO = {"choices": [{"message": {"content": "Hello."}}]}
 
@@ -26,17 +30,18 @@ import asyncio, os, ferrule
 from tests.support.server import ScriptedServer
 
 async def main():
-    for _ in range(20):
-        server = ScriptedServer().play("One.", "Two.")
-        server.model().generate("Hi")
-        await server.model().agenerate("Hi")
-        server.close()
-    print(len(os.listdir("/dev/fd")))
+    for _ in range(2):
+        for _ in range(40):
+            server = ScriptedServer().play("One.", "Two.")
+            server.model().generate("Hi")
+            await server.model().agenerate("Hi")
+            server.close()
+        print(len(os.listdir("/dev/fd")))
 
 asyncio.run(main())
 """
-    opened = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2])
-    assert int(opened) < 20
+    first, later = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).split()
+    assert int(later) < int(first) + 10
 
 
 def test_a_proxy_from_the_environment_carries_requests_to_other_hosts(server, drive, monkeypatch):
@@ -47,9 +52,97 @@ def test_a_proxy_from_the_environment_carries_requests_to_other_hosts(server, dr
     assert [drive(agent, "Hi").text for _ in "12"] == ["One.", "Two."]
     assert server.requests[0].path.startswith("http://127.0.0.2:")
     assert server.requests[1].headers["proxy-authorization"] == "Basic bWU6cEBzcw=="
-    monkeypatch.setenv("http_proxy", "socks5://127.0.0.1:1")
-    with pytest.raises(FerruleError, match="socks5 proxy is not supported"):
-        Model("compatible:x", base_url="http://127.0.0.2:1").generate("Hi")
+
+
+def test_a_proxy_of_an_unknown_kind_is_named_without_its_password(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", "gopher://me:sesame@127.0.0.1:1")
+    with pytest.raises(FerruleError, match="A proxy variable must hold") as caught:
+        server.model().generate("Hi")
+    assert "sesame" not in str(caught.value)
+
+
+@pytest.fixture
+def elsewhere():
+    """A server that is not at one of the addresses which never go through a proxy."""
+    other = ScriptedServer(host="127.0.0.2")
+    yield other
+    other.close()
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "proxied"),
+    [
+        ("127.0.0.2", False),
+        ("127.0.0.2:{port}", False),
+        ("*", False),
+        ("127.0.0.0/24", False),
+        ("10.0.0.0/8", True),
+        ("a.test, 127.0.0.2", False),
+        ("127.0.0.2:1", True),
+    ],
+)
+def test_no_proxy_exempts_a_host(server, elsewhere, monkeypatch, no_proxy, proxied):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", no_proxy.format(port=elsewhere.url.rpartition(":")[2]))
+    server.play("Proxied.")
+    assert elsewhere.play("Direct.").model().generate("Hi").text == ("Proxied." if proxied else "Direct.")
+
+
+def test_a_socks_proxy_carries_requests(server, elsewhere, drive, monkeypatch):
+    with socks_proxy(server) as (address, destinations):
+        monkeypatch.setenv("http_proxy", address)
+        monkeypatch.setenv("no_proxy", "")
+        server.play("Through.")
+        assert drive(Agent(elsewhere.model()), "Hi").text == "Through."
+    assert destinations == ["127.0.0.2"]
+
+
+def test_a_compressed_reply_is_read(server, drive):
+    server.play(Raw(gzip.compress(json.dumps(HELLO).encode()), headers={"content-encoding": "gzip"}))
+    assert drive(Agent(server.model()), "Hi").text == "Hello."
+
+
+@pytest.mark.parametrize("status", [307, 308])
+def test_a_redirect_keeps_the_body_and_the_key(server, drive, status):
+    server.play(Raw("", status, {"location": "/v1/messages?moved"}), "Hello.")
+    assert drive(Agent(server.model("anthropic")), "Hi").text == "Hello."
+    first, second = server.requests
+    assert (second.path, second.raw, second.headers["x-api-key"]) == ("/v1/messages?moved", first.raw, "test-key-0000")
+
+
+def test_no_key_follows_a_redirect_to_another_server(server, elsewhere):
+    server.play(Raw("", 307, {"location": f"{elsewhere.url}/v1/messages"}), check=False)
+    elsewhere.play("Hello.", check=False)
+    with httpx2.Client(auth=("me", "sesame"), headers={"x-tenant": "sesame"}, trust_env=False) as client:
+        assert server.model("anthropic", http_client=client).generate("Hi").text == "Hello."
+    assert not {"x-api-key", "authorization", "x-tenant"} & elsewhere.requests[0].headers.keys()
+
+
+def test_redirects_without_end_are_given_up_on(server):
+    server.play(*[Raw("", 307, {"location": "/v1/chat/completions"})] * 6)
+    with pytest.raises(FerruleError, match="307"):
+        server.model().generate("Hi")
+
+
+def test_a_cookie_is_not_sent_back(server):
+    server.play(Raw(HELLO, headers={"set-cookie": "tenant=north"}), "Again.")
+    for _ in "12":
+        server.model().generate("Hi")
+    assert "cookie" not in server.requests[1].headers
+
+
+@pytest.mark.parametrize("kind", [httpx2.Client, httpx2.AsyncClient])
+def test_the_callers_own_client_serves_every_driver(server, drive, kind):
+    client = kind(headers={"x-tenant": "north", "connection": "close"}, trust_env=False)
+    server.play("One.", "Two.")
+    agent = Agent(server.model(http_client=client))
+    assert [drive(agent, "Hi").text for _ in "12"] == ["One.", "Two."]
+    assert ({request.headers["x-tenant"] for request in server.requests}, client.is_closed) == ({"north"}, False)
+
+
+def test_what_is_no_client_is_refused(server):
+    with pytest.raises(FerruleError, match=r"takes an httpx2\.Client"):
+        server.model(http_client=object())
 
 
 def test_a_login_in_the_base_url_is_sent_as_a_header(server):

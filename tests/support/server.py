@@ -32,12 +32,12 @@ class Received:
 
 
 class ScriptedServer:
-    def __init__(self, tls=None):
-        self._http = _Http(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls=None, host="127.0.0.1"):
+        self._http = _Http((host, 0), _Handler)
         if tls:
             self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
         self._http.scripted, self.connections = self, set()
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._http.server_port}"
+        self.url = f"http{'s' if tls else ''}://{host}:{self._http.server_port}"
         self.lock = threading.Lock()
         self.play()
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()

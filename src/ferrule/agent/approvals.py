@@ -7,7 +7,7 @@ from dataclasses import replace
 from ferrule.agent.state import Ending, RunState, interrupted
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.messages import EDITED, CallRecord, Message, Reply, ToolCall
+from ferrule.messages import CHANGED_BY, EDITED, CallRecord, Message, Reply, ToolCall
 from ferrule.plain_data.convert import as_data
 from ferrule.run import Run
 from ferrule.tools.decisions import Approve, Decisions, Deny
@@ -127,7 +127,8 @@ def _decided(call: Call, decision: Approve | Deny | Result, limits: Limits) -> C
     state = approved_state(call.tool)
     if decision.arguments is not None:
         fit, keywords = call.tool.check(as_data(dict(decision.arguments)), limits)
-        edited = replace(record, arguments=fit.value, repairs=(*record.repairs, EDITED), edited=True)
+        repairs = (repair for repair in record.repairs if not repair.startswith(CHANGED_BY))  # These are new to it.
+        edited = replace(record, arguments=fit.value, repairs=(*repairs, EDITED), edited=True)
         if problem := fit.problems[0] if fit.problems else call.tool.objection(keywords):
             problem = replace(call, record=edited).redact(call.redact(problem))
             raise FerruleError(f"The edited arguments for {record.name} do not fit: {problem}")

@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from ferrule.agent.compaction import Compactor
 from ferrule.agent.state import RunState
+from ferrule.copies import detached
 from ferrule.errors import FerruleError
-from ferrule.messages import Reply
+from ferrule.messages import Message, Reply, ToolCall
 from ferrule.middleware import chain
 from ferrule.models.backend import checked_reply
 from ferrule.models.middleware.fallback import Fallback
@@ -32,20 +33,22 @@ class Asker:
         self._users = chain(wrapping, "wrap_model", self._beneath_users, self._checking) if wrapping else None
         self._models: dict[str, Model] = {}  # Those that a middleware has named by their specs.
         self._spent = Usage()
+        self._received: list[Reply] = []
         self._cache_in_use = threading.Lock()
 
     async def ask(self, request: Request) -> Reply:
         request = replace(request, model=self._fallback.models[0])
         if self._users is None:
             return await self._own(request)
-        self._spent = Usage()
+        self._spent, self._received = Usage(), []
         reply = checked_reply(await self._users(request), request, "wrap_model")
-        return replace(reply, usage=self._spent)
+        is_as_received = any(reply.native is each.native and _said(reply) == _said(each) for each in self._received)
+        return replace(reply, usage=self._spent, native=reply.native if is_as_received else None)
 
-    def _checking(self, call_next: CallNext) -> CallNext:
+    def _checking(self, call_next: CallNext, name: str) -> CallNext:
         def check(request: Request) -> Awaitable[Reply]:
             if not isinstance(request, Request):
-                raise FerruleError("call_next takes the request, or request.replace(...).")
+                raise FerruleError(f"In middleware {name}, call_next takes the request, or request.replace(...).")
             if isinstance(spec := request.model, str):
                 self._models[spec] = self._models.get(spec) or as_model(spec)
                 request = replace(request, model=self._models[spec])
@@ -55,6 +58,7 @@ class Asker:
 
     async def _beneath_users(self, request: Request) -> Reply:
         request.raise_if_cancelled()
+        request = replace(request, messages=_without_stale_copies(request.messages, self._state.messages))
         # A middleware may ask twice at once, and the cache serves one request at a time.
         has_cache = self._cache_in_use.acquire(blocking=False)
         try:
@@ -62,6 +66,7 @@ class Asker:
         finally:
             if has_cache:
                 self._cache_in_use.release()
+        self._received.append(replace(reply, tool_calls=tuple(map(_detached_call, reply.tool_calls))))
         if request.tools == self._state.toolbox.tools:
             return reply
         # A tool that a middleware has taken out of the request does not run, though the model may still know its name.
@@ -81,3 +86,20 @@ class Asker:
         self._state.spend(reply.usage, tokens)
         self._spent += reply.usage if self._users else Usage()
         return reply
+
+
+def _without_stale_copies(messages: Sequence[Message], history: Sequence[Message]) -> Sequence[Message]:
+    """A provider gets back its own copy of a message, which would undo what a middleware has changed in it."""
+    originals = {id(message.native): message for message in history if message.native}
+    return [
+        replace(message, native=None) if message.native and originals.get(id(message.native)) != message else message
+        for message in messages
+    ]
+
+
+def _said(reply: Reply) -> object:
+    return reply.text, reply.reasoning, [(call.name, call.arguments) for call in reply.tool_calls]
+
+
+def _detached_call(call: ToolCall) -> ToolCall:
+    return replace(call, arguments=detached(call.arguments))

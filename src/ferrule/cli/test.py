@@ -42,7 +42,8 @@ def run_scenarios(
     """Run scenarios and check what the agent did."""
     from ferrule.testing import load_scenarios
     from ferrule.testing.reporting import reports, results
-    from ferrule.testing.scenarios.suite import Attempt, on_model
+    from ferrule.testing.scenarios.definition import on_model
+    from ferrule.testing.scenarios.suite import Attempt
 
     with reserved_stdout() as stdout:
         set_up_logging(verbose, None)

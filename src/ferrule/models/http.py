@@ -25,7 +25,7 @@ _POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepal
 # A proxy cannot reach this machine's own servers.
 _LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
-_HARMLESS_HEADERS = ("content-type", "user-agent", "accept-encoding")
+_HARMLESS = ("host", "content-type", "content-length", "user-agent", "accept", "accept-encoding")
 
 
 class UnreachableError(NetworkError):
@@ -67,18 +67,21 @@ async def exchange(
     """The response and its body's chunks. `timeout` is how long the server may stay silent."""
     url, login = _parse(address)
     waits = httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
+    sent = client.build_request(method, url, headers={**login, **headers}, content=body, timeout=waits)
+    options: dict[str, Any] = {"stream": True, "follow_redirects": False}
     try:
         for redirects in range(_MOST_REDIRECTS + 1):
-            sent = client.build_request(method, url, headers={**login, **headers}, content=body, timeout=waits)
-            async with _sending(client, sent, request) as (response, chunks):
+            async with _sending(client, sent, options, request) as (response, chunks):
                 # Other redirects would turn the request into a GET.
                 onward = response.next_request if response.status_code in (307, 308) else None
                 if onward is None or redirects == _MOST_REDIRECTS:
                     yield response, chunks
                     return
-            if (onward.url.scheme, onward.url.netloc) != (url.scheme, url.netloc):  # Keys stay with their server.
-                headers, login = {name: headers[name] for name in _HARMLESS_HEADERS}, {}
-            url = onward.url
+            # httpx2 would drop only Authorization, and most providers take their key in another header.
+            if (onward.url.scheme, onward.url.netloc) != (url.scheme, url.netloc):
+                onward.headers = httpx2.Headers([each for each in onward.headers.items() if each[0] in _HARMLESS])
+                options["auth"] = None
+            sent = onward
     except (httpx2.RequestError, ssl.SSLError) as error:
         request.raise_if_cancelled()
         raise _network_error(error, timeout) from None
@@ -86,16 +89,16 @@ async def exchange(
 
 @asynccontextmanager
 async def _sending(
-    client: Client, sent: httpx2.Request, request: Request
+    client: Client, sent: httpx2.Request, options: dict[str, Any], request: Request
 ) -> AsyncIterator[tuple[httpx2.Response, AsyncIterator[bytes]]]:
     if isinstance(client, httpx2.AsyncClient):
-        response = await client.send(sent, stream=True, follow_redirects=False)
+        response = await client.send(sent, **options)
         try:
             yield response, response.aiter_bytes()
         finally:
             await response.aclose()
         return
-    reading = [response := client.send(sent, stream=True, follow_redirects=False)]
+    reading = [response := client.send(sent, **options)]
     request.stop.add_done_callback(lambda _: _wake(reading))
     try:
         yield response, _chunks(response, request)

@@ -69,7 +69,7 @@ def is_mapped(value: Any) -> bool:
 
 def mapped_columns(entity: Any) -> dict[str, Any]:
     """Those that a commit expired are loaded again. Deferred ones were left out of the query on purpose."""
-    state = entity._sa_instance_state
+    state = _state_of(entity)
     wanted = [
         column.key
         for column in state.mapper.column_attrs
@@ -80,8 +80,14 @@ def mapped_columns(entity: Any) -> dict[str, Any]:
 
 def loaded_relationships(entity: Any) -> dict[str, Any]:
     """Following the others could read the whole database."""
-    state = entity._sa_instance_state
+    state = _state_of(entity)
     return {link.key: state.dict[link.key] for link in state.mapper.relationships if link.key in state.dict}
+
+
+def _state_of(entity: Any) -> Any:
+    import sqlalchemy
+
+    return sqlalchemy.inspect(entity)
 
 
 def _numpy_array(array: Any) -> Any:

@@ -48,7 +48,8 @@ class ScenarioItem(pytest.Item):
         self.scenario = scenario
 
     def runtest(self) -> None:
-        from ferrule.testing.scenarios.suite import Attempt, on_model
+        from ferrule.testing.scenarios.definition import on_model
+        from ferrule.testing.scenarios.suite import Attempt
 
         record, folder = self.config.getoption("ferrule_record"), self.path.parent / "cassettes"
         scenario = on_model(self.scenario, self.config.getoption("ferrule_model"), {})

@@ -271,7 +271,7 @@ def test_a_secret_stays_out_of_the_log_in_later_steps(served, caplog):
     calls = [written("log_in", word=f"open-sesame-{number}") for number in range(3)]
     run = Agent(served("llamacpp", *calls, CALL, "Done.", mode="prompted"), [log_in, weather]).run("Log in.")
     assert len(run.calls) == 4
-    assert caplog.text.count("Request: POST") == 5
+    assert sum(message.startswith("Request: POST") for message in caplog.messages) == 5
     assert "sesame" not in caplog.text
 
 

@@ -6,17 +6,15 @@ import json
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ferrule import exact_json
 from ferrule.errors import FerruleError
 from ferrule.messages import NOTHING_RAN, Message, ToolCall
 from ferrule.models.history import read_history
 from ferrule.redaction import MASK, Redactor
+from ferrule.testing.scenarios.definition import ScenarioDefinition
 from ferrule.tools.tool import Tool, as_tool, definition_of, secret_keys_of
-
-if TYPE_CHECKING:
-    from ferrule.testing.scenarios.scenario import Scenario
 
 _JSON_TYPES = {bool: "boolean", str: "string", list: "array", dict: "object"}
 
@@ -98,7 +96,7 @@ def _mock(outcomes: list[tuple[ToolCall, Any]]) -> Any:
     return {"$cases": [{"when": call.arguments, "then": output} for call, output in fullest_first]}
 
 
-def write_scenario(scenario: Scenario, path: Path) -> None:
+def write_scenario(scenario: ScenarioDefinition, path: Path) -> None:
     import yaml
 
     class Dumper(yaml.SafeDumper):

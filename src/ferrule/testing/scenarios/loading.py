@@ -13,7 +13,8 @@ from ferrule.agent.agent import Agent
 from ferrule.errors import FerruleError
 from ferrule.testing.documents import Document, Place, read_document, read_text
 from ferrule.testing.scenarios.datasets import read_rows
-from ferrule.testing.scenarios.scenario import Scenario, ScenarioError
+from ferrule.testing.scenarios.definition import ScenarioError
+from ferrule.testing.scenarios.scenario import Scenario
 from ferrule.tools.discovery import import_file, tools_in_file
 from ferrule.tools.names import folded
 from ferrule.tools.settings import texts
@@ -97,7 +98,7 @@ def _over_defaults(defaults: _Fields, own: _Fields) -> _Fields:
 
 def _expanded(document: Document, fields: _Fields, place: Place, name: str) -> Iterator[Scenario]:
     """One scenario, or one for each row of its data set."""
-    values = {"name": name} | {key: value for key, (_, value) in fields.items()}
+    values: dict[str, Any] = {"name": name} | {key: value for key, (_, value) in fields.items()}
     row = ""
     try:
         data, objects = values.pop("data", None), _objects(values, document.path.parent)

@@ -13,10 +13,10 @@ from ferrule.models.model import Model
 from ferrule.testing.faults import with_faults
 from ferrule.testing.mocks import declared_tools, mocked, with_mocks
 from ferrule.testing.scenarios.checks import Check
+from ferrule.testing.scenarios.definition import ScenarioDefinition
 from ferrule.testing.scenarios.judge import judge
 from ferrule.testing.scenarios.offline_model import offline_model
 from ferrule.testing.scenarios.outcome import Outcome, Verdict
-from ferrule.testing.scenarios.scenario import Scenario
 from ferrule.testing.scenarios.simulated_user import SimulatedUser, scripted_user, simulated_user
 from ferrule.testing.scenarios.transcript import Transcript
 from ferrule.testing.scripted import ScriptedModel
@@ -26,7 +26,7 @@ from ferrule.tools.provider import listed
 from ferrule.tools.tool import Tool
 
 
-def simulate(scenario: Scenario) -> Outcome:
+def simulate(scenario: ScenarioDefinition) -> Outcome:
     outcome = Outcome(scenario.name, model_name(scenario), scripted=model_name(scenario) == "scripted")
     transcript = Transcript(outcome, ())
     try:
@@ -48,14 +48,14 @@ def simulate(scenario: Scenario) -> Outcome:
     return outcome
 
 
-def model_name(scenario: Scenario) -> str:
+def model_name(scenario: ScenarioDefinition) -> str:
     if not scenario.use_real_llm:
         return "scripted"
     model = scenario.model or (scenario.agent.model if scenario.agent else "no model")
     return model if isinstance(model, str) else model.spec
 
 
-def _own_model(scenario: Scenario) -> Model:
+def _own_model(scenario: ScenarioDefinition) -> Model:
     if isinstance(scenario.model, str):
         return Model(scenario.model, **scenario.options)
     if not (model := scenario.model or (scenario.agent and scenario.agent.model)):
@@ -63,7 +63,7 @@ def _own_model(scenario: Scenario) -> Model:
     return model
 
 
-def _helper_model(scenario: Scenario, named: str | Model | None) -> Model | None:
+def _helper_model(scenario: ScenarioDefinition, named: str | Model | None) -> Model | None:
     """For the simulated user or the judge: the one named, or else the scenario's own."""
     if isinstance(named, ScriptedModel) or not scenario.use_real_llm:
         return named if isinstance(named, ScriptedModel) else None
@@ -72,7 +72,7 @@ def _helper_model(scenario: Scenario, named: str | Model | None) -> Model | None
     return named if isinstance(named, Model) else Model(named)
 
 
-def _agent(scenario: Scenario) -> Agent:
+def _agent(scenario: ScenarioDefinition) -> Agent:
     declared = [mocked(tool) for tool in declared_tools(scenario.functions or [])]
     agent = scenario.agent or Agent(ScriptedModel([]), [*scenario.tools, *declared])
     agent = with_mocks(agent, scenario.mock_function_outputs)
@@ -108,7 +108,7 @@ def _is_real(model: Model | None) -> bool:
     return model is not None and not model.offline
 
 
-def _require_checked_tools(scenario: Scenario, agent: Agent) -> None:
+def _require_checked_tools(scenario: ScenarioDefinition, agent: Agent) -> None:
     """A check that a misspelt tool is not called could never fail."""
     own = listed(agent.arguments["tools"])  # Denied tools and specialists' tools too: their calls are recorded as well.
     theirs = (tool for _, config in _specialists(own) for tool in listed(config.tool_provider.entries))
@@ -117,7 +117,7 @@ def _require_checked_tools(scenario: Scenario, agent: Agent) -> None:
         raise FerruleError(f"A check names the tool {name!r}, which the agent does not have.{suggestion(name, names)}")
 
 
-def _converse(scenario: Scenario, agent: Agent, transcript: Transcript) -> None:
+def _converse(scenario: ScenarioDefinition, agent: Agent, transcript: Transcript) -> None:
     outcome, chat, user = transcript.outcome, agent.chat(context=scenario.context), _user(scenario)
     said: str | None = scenario.first_user_message
     decision = Approve() if scenario.approve else Deny()
@@ -135,7 +135,7 @@ def _converse(scenario: Scenario, agent: Agent, transcript: Transcript) -> None:
         said = user(outcome) if run.status == "done" and outcome.total_turns < scenario.turns else None
 
 
-def _user(scenario: Scenario) -> SimulatedUser:
+def _user(scenario: ScenarioDefinition) -> SimulatedUser:
     if not scenario.interlocutor_prompt:
         return scripted_user(scenario.user_turns)
     if model := _helper_model(scenario, scenario.interlocutor_model):
@@ -143,7 +143,7 @@ def _user(scenario: Scenario) -> SimulatedUser:
     return lambda outcome: f"Scripted message {outcome.total_turns + 1}."
 
 
-def _verdict(check: Check, scenario: Scenario, outcome: Outcome) -> Verdict:
+def _verdict(check: Check, scenario: ScenarioDefinition, outcome: Outcome) -> Verdict:
     try:
         model = _helper_model(scenario, scenario.judge_model) if check.kind == "judge" else None
         fault = judge(check.value, outcome, model) if model else check.fault(outcome)

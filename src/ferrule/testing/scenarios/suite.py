@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ferrule.errors import FerruleError
 from ferrule.testing.cassettes.cassette import Cassette, cassette_name
@@ -14,8 +13,6 @@ from ferrule.testing.concurrency import as_completed
 from ferrule.testing.scenarios.outcome import Outcome
 from ferrule.testing.scenarios.scenario import Scenario
 from ferrule.testing.scenarios.simulation import model_name, simulate
-
-_SAMPLING = ("temperature", "max_tokens", "stop", "reasoning", "timeout", "retries")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,17 +35,6 @@ class Attempt:
         except FerruleError as error:
             outcome.status, outcome.error = "error", str(error)
         return outcome
-
-
-def on_model(scenario: Scenario, spec: str | None, options: dict[str, Any]) -> Scenario:
-    """An address or a key in the file is for the file's own provider, so another one does not get it."""
-    own = scenario.model or (scenario.agent and scenario.agent.model)
-    own_spec = own if isinstance(own, str) else own.spec if own else ""
-    if not (spec or options):
-        return scenario
-    same_provider = not spec or spec.partition(":")[0].lower() == own_spec.partition(":")[0].lower()
-    kept = {key: value for key, value in scenario.options.items() if same_provider or key in _SAMPLING}
-    return scenario.model_copy(update={"model": spec or own_spec or None, "options": kept | options})
 
 
 def run_all(attempts: Sequence[Attempt], jobs: int) -> Iterator[tuple[int, Outcome]]:

@@ -7,7 +7,7 @@ import logging
 import time
 import traceback
 import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,8 +18,8 @@ from typing import Any
 from ferrule import exact_json
 from ferrule.copies import detached
 from ferrule.errors import CallRefusedError, OutcomeUnknownError, ToolError
-from ferrule.messages import NOTHING_RAN, ToolCall
-from ferrule.middleware import chain
+from ferrule.messages import CHANGED_BY, NOTHING_RAN, ToolCall
+from ferrule.middleware import Handler, chain
 from ferrule.plain_data.convert import UnshowableError, as_data
 from ferrule.redaction import redact
 from ferrule.runtime import Runtime, following
@@ -38,7 +38,6 @@ log = logging.getLogger("ferrule.tools")
 
 # By the option that asks for it, outermost first. All lie inside the caller's middleware.
 _OWN_MIDDLEWARE = {"cache": Cache(), "retries": Retry(), "concurrency": ConcurrencyLimit(), "rate_limit": RateLimit()}
-_CHANGED = "took the arguments as a middleware changed them"
 _ANSWERED = "took a middleware's answer, and did not run the tool"
 _CANCELLED = "the run was cancelled."
 _LONGEST_ERROR = 300
@@ -75,6 +74,7 @@ class _Execution:
         self._own = [middleware for option, middleware in _OWN_MIDDLEWARE.items() if getattr(tool, option)]
         # A result that goes to another tool, or ends the run, need not be fit for a model.
         self._strict = not (tool.final or execution.depth)
+        self._repairs_on_arrival = call.record.repairs
         self._has_started = False
         self._result: Rendered | None = None
 
@@ -109,19 +109,21 @@ class _Execution:
             self._call = _noting(self._call, _ANSWERED)
         return read_result(value, strict=self._strict)
 
-    def _checking(self, call_next: Callable[[ToolRequest], Awaitable[Any]]) -> Callable[[ToolRequest], Awaitable[Any]]:
-        return lambda request: call_next(self._checked(request))
+    def _checking(self, call_next: Handler[ToolRequest, Any], name: str) -> Handler[ToolRequest, Any]:
+        return lambda request: call_next(self._checked(request, f"{CHANGED_BY} {name}"))
 
-    def _checked(self, request: ToolRequest) -> ToolRequest:
+    def _checked(self, request: ToolRequest, note: str) -> ToolRequest:
         """What runs is what was allowed, so changed arguments pass validation, the guards and approval again."""
         if not isinstance(request, ToolRequest):
             raise TypeError("call_next takes the call, or call.replace(arguments=...)")
         arguments, earlier = as_data(request.arguments), request.checked.record
         if _canonical(arguments) == _canonical(earlier.arguments):
             return request
+        if note in self._repairs_on_arrival:  # Its change was made before a pause, and is what was approved.
+            return replace(request, arguments=detached(earlier.arguments))
         asked = ToolCall(earlier.id, earlier.name, arguments, earlier.repairs)
         call = self._execution.toolbox.check(asked, self._execution.limits)
-        call = _noting(replace(call, record=replace(call.record, edited=earlier.edited)), _CHANGED)
+        call = _noting(replace(call, record=replace(call.record, edited=earlier.edited)), note)
         if call.record.state == "ready":
             return replace(request, arguments=detached(call.record.arguments), checked=call)
         if call.record.state == "needs_approval" and not self._has_started:
