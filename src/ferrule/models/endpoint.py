@@ -7,7 +7,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -17,6 +17,7 @@ from ferrule.errors import AuthenticationError, ContextTooLongError, NetworkErro
 from ferrule.models import http
 from ferrule.models.aws import Aws
 from ferrule.models.failures import ReportedError
+from ferrule.models.http_clients import proxy_settings, shared_client
 from ferrule.models.providers import Provider, Route
 from ferrule.models.request import Request
 from ferrule.models.settings import ModelSettings
@@ -60,9 +61,12 @@ class Endpoint:
         if log.isEnabledFor(logging.DEBUG):
             shown = f"{exchange.method} {address} {exchange.body.decode()}"
             log.debug("Request: %s", redact(shown, {self._key, *request.secrets()}))
-        client = self.settings.http_client or await http.shared_client(self._proxies, request.runtime)
-        sending = client, exchange.method, address, headers, exchange.body, self._time_left(request), request
-        async with http.exchange(*sending) as (response, chunks):
+        own = self.settings.http_client
+        sending = exchange.method, address, headers, exchange.body, self._time_left(request), request
+        async with (
+            nullcontext(own) if own else shared_client(self._proxies, request.runtime) as client,
+            http.exchange(client, *sending) as (response, chunks),
+        ):
             exchange.response_headers = response.headers
             if response.status_code >= 300:
                 raise await _reported(response.status_code, chunks)
@@ -151,7 +155,7 @@ class Endpoint:
 
     @cached_property
     def _proxies(self) -> tuple[str, ...]:
-        return http.proxy_settings()
+        return proxy_settings()
 
     async def _prepare(self, exchange: Exchange, runtime: Runtime) -> tuple[str, dict[str, str]]:
         base, _, query = self._base.partition("?")

@@ -1,63 +1,28 @@
-"""One HTTP exchange, through httpx2: on the caller's client, or on one that all models share."""
+"""One HTTP exchange, through an httpx2 client."""
 
 from __future__ import annotations
 
-import os
 import socket
 import ssl
 from base64 import b64encode
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import cache, lru_cache
-from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any
 
 import httpx2
 
-from ferrule.errors import FerruleError, NetworkError
+from ferrule.errors import NetworkError
+from ferrule.models.http_clients import Client
 from ferrule.models.request import Request
-from ferrule.runtime import ASYNCIO, BLOCKING, Runtime
-
-Client: TypeAlias = httpx2.Client | httpx2.AsyncClient
 
 _CONNECT_SECONDS, _MOST_REDIRECTS = 15, 5
-_POOL = httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=60)
-# A proxy cannot reach this machine's own servers.
-_LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 _UNREACHABLE = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _HARMLESS = ("host", "content-type", "content-length", "user-agent", "accept", "accept-encoding")
 
 
 class UnreachableError(NetworkError):
     """No connection could be made."""
-
-
-def runtime_of(client: object) -> Runtime:
-    """How the caller's client waits."""
-    if not isinstance(client, Client):
-        raise FerruleError(
-            f"http_client= takes an httpx2.Client or an httpx2.AsyncClient, not {type(client).__name__}."
-        )
-    return BLOCKING if isinstance(client, httpx2.Client) else ASYNCIO
-
-
-def proxy_settings() -> tuple[str, ...]:
-    """A client reads these when it is made, so models share one only if they agree on them."""
-    return tuple(f"{name}={value}" for name, value in os.environ.items() if name.lower().endswith("_proxy"))
-
-
-async def shared_client(proxies: tuple[str, ...], runtime: Runtime) -> Client:
-    clients = _blocking_clients if runtime.blocking else await _clients_of_this_loop()
-    if proxies not in clients:
-        options: dict[str, Any] = {"verify": _tls(), "limits": _POOL, "mounts": dict.fromkeys(_LOOPBACK)}
-        # One tenant's cookies must not go with another's request.
-        options["cookies"] = CookieJar(DefaultCookiePolicy(allowed_domains=()))
-        try:
-            client = httpx2.Client(**options) if runtime.blocking else httpx2.AsyncClient(**options)
-        except (ValueError, httpx2.InvalidURL):  # Its own message would quote the proxy's password.
-            raise FerruleError("A proxy variable must hold an http://, https:// or socks5:// address.") from None
-        clients.setdefault(proxies, client)
-    return clients[proxies]
 
 
 @asynccontextmanager
@@ -140,39 +105,3 @@ def _parse(address: str) -> tuple[httpx2.URL, dict[str, str]]:
     url = httpx2.URL(address)
     login = b64encode(f"{url.username}:{url.password}".encode()).decode()
     return url.copy_with(username=None, password=None), {"authorization": f"Basic {login}"} if url.userinfo else {}
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()  # The system's certificates, or those of SSL_CERT_FILE.
-
-
-_blocking_clients: dict[tuple[str, ...], Client] = {}
-_async_clients: dict[Any, tuple[dict[tuple[str, ...], Any], AsyncGenerator[None]]] = {}
-
-
-async def _clients_of_this_loop() -> dict[tuple[str, ...], Client]:
-    import asyncio
-
-    loop = asyncio.get_running_loop()
-    if loop not in _async_clients:
-        for other in [other for other in list(_async_clients) if other.is_closed()]:
-            _async_clients.pop(other, None)
-        clients: dict[tuple[str, ...], Any] = {}
-        _async_clients[loop] = clients, _close_with_loop(clients)
-        await anext(_async_clients[loop][1])
-    return _async_clients[loop][0]
-
-
-async def _close_with_loop(clients: dict[tuple[str, ...], httpx2.AsyncClient]) -> AsyncGenerator[None]:
-    """A loop closes its suspended generators as it shuts down, which is the only notice that it gives."""
-    try:
-        yield
-    finally:
-        while clients:
-            with suppress(RuntimeError):
-                await clients.popitem()[1].aclose()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blocking_clients.clear)

@@ -14,7 +14,7 @@ from ferrule.middleware import on_runtime
 from ferrule.models.backend import ProbingBackend
 from ferrule.models.endpoint import Endpoint, Exchange
 from ferrule.models.failures import is_lasting, request_id
-from ferrule.models.http import runtime_of
+from ferrule.models.http_clients import runtime_of
 from ferrule.models.probes import PROBES
 from ferrule.models.profiles import profile_for
 from ferrule.models.providers import Provider, Route
