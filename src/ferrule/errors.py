@@ -4,7 +4,7 @@ from typing import Any
 
 
 class FerruleError(Exception):
-    """The base of all that is raised. A failure in mid-run carries the partial `Run` as `run`."""
+    """The base class of Ferrule's errors. One that is raised during a run has the partial `Run` as `run`."""
 
     run: Any = None
 
@@ -30,7 +30,7 @@ class StoreError(FerruleError):
 
 
 class ChatBusyError(FerruleError):
-    """Another run has this chat."""
+    """The chat already has a run in progress, in this process or another."""
 
 
 class NoSuchChatError(FerruleError):

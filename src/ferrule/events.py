@@ -8,17 +8,21 @@ from ferrule.messages import CallRecord, Reply
 
 @dataclass(slots=True)
 class TextDelta:
+    """The next piece of the model's text."""
+
     text: str
 
 
 @dataclass(slots=True)
 class ReasoningDelta:
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 @dataclass(slots=True)
 class ArgumentDelta:
-    """More of the arguments of this step's call number `index`, as the model writes them."""
+    """The next piece of a call's arguments. `index` is the call's position in the reply."""
 
     index: int
     name: str
@@ -34,6 +38,8 @@ class CallStarted:
 
 @dataclass(slots=True)
 class ToolProgress:
+    """A running tool has reported its progress through `Context.progress`."""
+
     call_id: str
     message: str
     fraction: float | None = None
@@ -41,6 +47,8 @@ class ToolProgress:
 
 @dataclass(slots=True)
 class CallFinished:
+    """A call has its result, whether it succeeded, failed or was refused."""
+
     call: CallRecord
 
 
@@ -54,7 +62,7 @@ class StepFinished:
 
 @dataclass(slots=True)
 class AgentEvent:
-    """What the model of a specialist says while it works on the call `call_id`."""
+    """An event from the model of a specialist that is working on the call `call_id`."""
 
     call_id: str
     agent: str

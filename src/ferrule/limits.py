@@ -7,7 +7,7 @@ from ferrule.errors import FerruleError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
-    """What one run may spend. Past any of these it ends with the status `limit`."""
+    """What one run may spend. A run that exceeds any of these ends with the status `limit`."""
 
     tokens: int | None = None
     seconds: float | None = None
@@ -19,7 +19,7 @@ class Budget:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Sizes past which something is refused or shortened."""
+    """Bounds on the size of a run's parts. The manual's page on agents says what happens past each one."""
 
     calls_per_step: int = 128
     concurrent_calls: int = 16

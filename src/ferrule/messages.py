@@ -41,6 +41,7 @@ class Image:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Image:
+        """Read a PNG, JPEG, GIF or WebP file."""
         try:
             with open(path, "rb") as file:
                 return cls(file.read())
@@ -49,10 +50,12 @@ class Image:
 
     @property
     def base64(self) -> str:
+        """The picture's bytes as base64 text."""
         return b64encode(self.data).decode()
 
     @property
     def data_url(self) -> str:
+        """The picture as a `data:` URL."""
         return f"data:{self.media_type};base64,{self.base64}"
 
 

@@ -47,7 +47,10 @@ class Compaction:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """`messages` is the whole conversation; `calls` and `usage` are this run's own."""
+    """The outcome of one question: the answer, and every call that was made for it.
+
+    `messages` is the whole conversation, while `calls` and `usage` cover only this run.
+    """
 
     text: str
     status: Status
@@ -77,6 +80,7 @@ class Run:
 
     @property
     def audits(self) -> list[dict[str, Any]]:
+        """The audit of each finished call, with secrets masked."""
         return [call.audit for call in self.calls]
 
     @property
@@ -88,10 +92,14 @@ class Run:
 
     @property
     def steps(self) -> int:
+        """How many replies the model has given in this run."""
         return self.progress.steps
 
     def to_json(self) -> str:
-        """Results and output are saved as JSON-like data. The text holds real arguments, so keep it private."""
+        """Save the run as JSON, without its context.
+
+        Results and output become JSON-like data. The text holds real arguments, so keep it private.
+        """
         fields = adapter_for(Run).dump_python(self._plain(), exclude={"context"})
         return exact_json.dumps({"version": FORMAT_VERSION, **fields}, default=_as_json)
 
@@ -102,6 +110,7 @@ class Run:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Run:
+        """Load a run from the text that `to_json` gave."""
         try:
             fields = exact_json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
             if (version := fields["version"]) > FORMAT_VERSION:

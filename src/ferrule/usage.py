@@ -39,7 +39,10 @@ class Charge:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Input includes cache reads and writes; output includes reasoning."""
+    """The tokens that were used, and their cost.
+
+    Input includes cache reads and writes, and output includes reasoning.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -50,11 +53,12 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     @property
     def cost(self) -> float | None:
-        """US dollars, or None unless the price of every request is known."""
+        """The cost in US dollars, or None unless the price of every request is known."""
         prices = [price for charge in self.charges if (price := charge.price()) is not None]
         return sum(prices) if prices and len(prices) == len(self.charges) else None
 

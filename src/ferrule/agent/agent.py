@@ -103,32 +103,32 @@ class Agent:
 
     @property
     def name(self) -> str:
-        """What the journal, traces and other agents know it by."""
+        """The agent's name in the journal, in traces and as a specialist."""
         return self._config.name
 
     @property
     def model(self) -> Model:
-        """The first of its `models`."""
+        """The model that the agent asks first."""
         return self._config.models[0]
 
     @property
     def models(self) -> tuple[Model, ...]:
-        """The models that it falls back through."""
+        """All of the agent's models, in the order that it falls back through them."""
         return tuple(self._config.models)
 
     @property
     def tools(self) -> tuple[Tool[..., Any], ...]:
-        """The tools that its policy allows."""
+        """The tools that the agent's policy allows."""
         return self._config.tool_provider.tools
 
     @property
     def store(self) -> Store | None:
-        """Its journal, if it has one."""
+        """The agent's journal, or None if it has none."""
         return self._config.store
 
     @property
     def arguments(self) -> Mapping[str, Any]:
-        """What it was made with, by name, such as `arguments["middleware"]` or the `tools` before any policy."""
+        """The arguments that the agent was made with, by name. Its `tools` are those before any policy applies."""
         return MappingProxyType(self._arguments)
 
     def replace(self, **changes: Any) -> Self:
@@ -142,7 +142,10 @@ class Agent:
     def as_tool(
         self, name: str | None = None, description: str | None = None, **options: Unpack[Options]
     ) -> Tool[..., Any]:
-        """This agent as a specialist. Its own limits and its lead's budget hold, so it has no time-out."""
+        """Make a tool through which another agent can give this one a task.
+
+        It has no time-out by default, because this agent's limits and the calling agent's budget apply.
+        """
         name, instructions = name or self.name, self._config.instructions
         if description is None:
             description = f"Hands a task to {name}. {instructions[:300] if isinstance(instructions, str) else ''}"
@@ -155,7 +158,10 @@ class Agent:
     def chat(
         self, id: str | None = None, *, context: Any = None, history: History | None = None, owner: str | None = None
     ) -> Chat:
-        """A conversation. With a store, it is the chat of that id, or a new one. With `owner`, it must be theirs."""
+        """Start a conversation or, with a store, open the one that has this id.
+
+        If `owner` is given, a stored chat must belong to that owner.
+        """
         return Chat(self._config, _start(history), context, id, owner)
 
     def run(
@@ -167,7 +173,10 @@ class Agent:
         tool_choice: str | None = None,
         model: Models | None = None,
     ) -> Run:
-        """Answer one question, with `model` in place of its own if one is given. It needs no event loop."""
+        """Answer one question, calling tools as needed. No event loop is required.
+
+        `model` replaces the agent's own models for this run, and `context` is passed to tools that take a `Context`.
+        """
         return self._one_off(history, context, model).ask(prompt, tool_choice=tool_choice)
 
     async def arun(
@@ -179,7 +188,7 @@ class Agent:
         tool_choice: str | None = None,
         model: Models | None = None,
     ) -> Run:
-        """`run`, to await."""
+        """The async form of `run`."""
         return await self._one_off(history, context, model).aask(prompt, tool_choice=tool_choice)
 
     def stream(
@@ -191,7 +200,7 @@ class Agent:
         tool_choice: str | None = None,
         model: Models | None = None,
     ) -> Generator[Event | Run]:
-        """Events, and last the `Run`. Leaving the loop cancels the run."""
+        """Answer one question, yielding events and then the `Run`. Leaving the loop cancels the run."""
         return self._one_off(history, context, model).stream(prompt, tool_choice=tool_choice)
 
     def astream(
@@ -203,15 +212,18 @@ class Agent:
         tool_choice: str | None = None,
         model: Models | None = None,
     ) -> AsyncEvents:
-        """`stream`, for `async for`."""
+        """The async form of `stream`, for `async for`."""
         return self._one_off(history, context, model).astream(prompt, tool_choice=tool_choice)
 
     def resume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
-        """Go on from a pause. A run that was loaded from JSON needs its context again."""
+        """Continue a paused run, given a decision for each pending call's id.
+
+        A run that was loaded from JSON needs its `context` again.
+        """
         return self._paused(run, context).resume(bound_to(run, decisions))
 
     async def aresume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
-        """`resume`, to await."""
+        """The async form of `resume`."""
         return await self._paused(run, context).aresume(bound_to(run, decisions))
 
     def _one_off(self, history: History | None, context: Any, model: Models | None) -> Chat:

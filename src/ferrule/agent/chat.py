@@ -84,38 +84,41 @@ class Chat:
 
     @property
     def run(self) -> Run | None:
-        """The latest run. One whose process died, or that is under way elsewhere, shows as paused."""
+        """The latest run, or None if there is none yet.
+
+        A run whose process died, or that is under way in another process, has the status `paused`.
+        """
         latest = self._current()
         return latest if latest.id else None
 
     def ask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
-        """Answer a question. Calls that were still pending are not run: the user has moved on."""
+        """Answer a question. Any calls that were still waiting for a decision are cancelled."""
         return cast(Run, finish(last(self._begin(user_message(prompt), BLOCKING, tool_choice))))
 
     async def aask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
-        """`ask`, to await."""
+        """The async form of `ask`."""
         return cast(Run, await last(self._begin(user_message(prompt), ASYNCIO, tool_choice)))
 
     def stream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> Generator[Event | Run]:
-        """Events, and last the `Run`. Given decisions in place of a prompt, it resumes."""
+        """Answer a question, yielding events and then the `Run`. Given decisions in place of a prompt, it resumes."""
         return iterate(self._begin(_opening(prompt), BLOCKING, tool_choice, stream=True))
 
     def astream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> AsyncEvents:
-        """`stream`, for `async for`."""
+        """The async form of `stream`, for `async for`."""
         events = self._begin(_opening(prompt), ASYNCIO, tool_choice, stream=True)
         assert self._active is not None
         return AsyncEvents(events, self._active.close)
 
     def resume(self, decisions: Decisions | None = None) -> Run:
-        """Go on from a pause or, with no decisions, from where a dead process left off."""
+        """Continue a paused run with these decisions. With none, continue a run whose process died."""
         return finish(self._resume(decisions, BLOCKING))
 
     async def aresume(self, decisions: Decisions | None = None) -> Run:
-        """`resume`, to await."""
+        """The async form of `resume`."""
         return await self._resume(decisions, ASYNCIO)
 
     def steer(self, prompt: Prompt) -> None:
-        """Add a message from the user at the next gap between steps, or else before the next question."""
+        """Add a message from the user before the next step or, if no run is under way, before the next question."""
         self._inbox.append(user_message(prompt))
 
     def cancel(self) -> None:

@@ -20,7 +20,10 @@ _KEYS = *_TEXTS, "enabled", "tools", "agents", "max_steps", "budget"
 def load_agents(
     path: str | os.PathLike[str], tools: Iterable[Callable[..., Any]] = (), *, model: str | Model | None = None
 ) -> list[Tool[..., Any]]:
-    """The file's enabled agents, as tools. They choose theirs from `tools`, and have `model` unless they name one."""
+    """Read specialists from a file, and return the enabled ones as tools.
+
+    Each chooses its own tools from `tools`, and uses `model` unless the file names another.
+    """
     available = [as_tool(function) for function in tools]
     with settings_from(path) as data:
         listed = table(keyed(data, SECTIONS, "the file").get("agents"), "[agents]")

@@ -26,5 +26,5 @@ class RunInfo:
         return redactor.data(value, keys, longest)
 
     def has_tool(self, name: str) -> bool:
-        """Whether the name is a tool's, offered or denied, and not one that the model made up."""
+        """Whether the agent has a tool of this name, even a denied one. False for a name that the model made up."""
         return self._state.toolbox.knows(name)

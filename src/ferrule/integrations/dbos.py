@@ -50,6 +50,7 @@ class Queue:
         self.close()
 
     def close(self) -> None:
+        """Close the queue's connections. Leaving a `with` block does this too."""
         self._client.destroy()
 
     def submit(
@@ -61,7 +62,7 @@ class Queue:
         context: Any = None,
         id: str | None = None,
     ) -> str:
-        """The run's id. Submitting an `id` again queues nothing more."""
+        """Queue a run and return its id. Submitting the same `id` again queues nothing."""
         id = new_id() if id is None else id
         require_name(id, "A run's id")
         self._store.journal(chat or id, owner).head()
@@ -74,7 +75,10 @@ class Queue:
         return id
 
     def wait(self, id: str, timeout: float = 600) -> RunSummary:
-        """Until the run has ended or paused. Its messages are in `agent.chat(summary.chat)`."""
+        """Wait until the run has ended or paused, and return its summary.
+
+        Its messages are in `agent.chat(summary.chat)`.
+        """
         deadline = time.monotonic() + timeout
         while found := self._client.list_workflows(workflow_ids=[id], load_input=False):
             if found[0].status == "SUCCESS" and not found[0].output:

@@ -45,7 +45,7 @@ class Telemetry:
         self._tokens = histogram("gen_ai.client.token.usage", "{token}", explicit_bucket_boundaries_advisory=_TOKENS)
 
     def for_run(self, run: RunInfo) -> _RunTrace:
-        """The middleware for one run."""
+        """Return the middleware that traces one run. Ferrule calls this as each run begins."""
         return _RunTrace(self, run)
 
 

@@ -25,7 +25,7 @@ class Backend(Protocol):
     """
 
     def respond(self, request: Request) -> Reply | Awaitable[Reply]:
-        """The whole reply, by `def` or `async def`. To stream, also pass each piece to `request.emit`."""
+        """Return the whole reply. It may be `def` or `async def`. To stream, also pass each piece to `request.emit`."""
 
 
 class ProbingBackend(ABC):

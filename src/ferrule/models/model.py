@@ -112,7 +112,7 @@ class Model:
     def bind_tools(
         self, tools: Iterable[Callable[..., Any]], *, tool_choice: str = "auto", parallel_tool_calls: bool | None = None
     ) -> Model:
-        """A new model that is offered these tools. This one is unchanged."""
+        """Return a copy of this model that has these tools. This one is unchanged."""
         toolbox = Toolbox(tools)
         toolbox.require_choice(tool_choice)
         bound = copy(self)
@@ -123,6 +123,7 @@ class Model:
 
     @property
     def bound_tools(self) -> tuple[Tool[..., Any], ...]:
+        """The tools that `bind_tools` gave this model."""
         return self.binding.tools
 
     @property
@@ -131,19 +132,19 @@ class Model:
         return finish(self.capabilities(BLOCKING)).tools is not False
 
     def generate(self, prompt: Prompt | History) -> Reply:
-        """One step, for a prompt or a history. Nothing is executed."""
+        """Get one reply to a prompt or a history. The calls in the reply are not run."""
         return finish(self.respond(self._request(prompt, BLOCKING)))
 
     async def agenerate(self, prompt: Prompt | History) -> Reply:
-        """`generate`, to await."""
+        """The async form of `generate`."""
         return await self.respond(self._request(prompt, ASYNCIO))
 
     def stream(self, prompt: Prompt | History) -> Generator[Delta | Reply]:
-        """The pieces of one step as they come, and last the `Reply`."""
+        """Yield the pieces of one reply as they arrive, and then the whole `Reply`."""
         return iterate(stream_reply(self.respond, self._request(prompt, BLOCKING, stream=True)))
 
     def astream(self, prompt: Prompt | History) -> AsyncGenerator[Delta | Reply]:
-        """`stream`, for `async for`."""
+        """The async form of `stream`, for `async for`."""
         return stream_reply(self.respond, self._request(prompt, ASYNCIO, stream=True))
 
     def estimate_tokens(self, prompt: Prompt | History) -> int:

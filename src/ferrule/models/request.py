@@ -126,6 +126,7 @@ class Request(Operation):
         self.attempts.made += 1
 
     def raise_if_cancelled(self) -> None:
+        """End the work on this request if its run was cancelled. A slow backend should call it between pieces."""
         if self.cancelled:
             raise RequestCancelled
 

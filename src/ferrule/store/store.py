@@ -35,7 +35,10 @@ class ChatSummary:
 
 
 class Store:
-    """Safe to share between threads. Given `owner=`, each method sees only that owner's chats."""
+    """A SQLite or PostgreSQL database of chats, which threads can share.
+
+    A method that is given `owner=` sees only that owner's chats.
+    """
 
     def __init__(self, url: str | os.PathLike[str], *, timeout: float = 30) -> None:
         if not isinstance(url, str | os.PathLike):
@@ -52,6 +55,7 @@ class Store:
         self.close()
 
     def close(self) -> None:
+        """Close the connections to the database. Leaving a `with` block does this too."""
         self._database.close()
 
     @property
@@ -65,12 +69,13 @@ class Store:
         return Journal(self._database, chat, owner)
 
     def chats(self, *, owner: str | None = None, limit: int = 100, offset: int = 0) -> list[ChatSummary]:
-        """The most recently used first."""
+        """List the chats, the most recently used first."""
         query = select(chats).order_by(chats.c.updated.desc(), chats.c.id).limit(limit).offset(offset)
         query = query if owner is None else query.where(chats.c.owner == owner)
         return [_summary(row) for row in self._database.read(lambda connection: connection.execute(query).all())]
 
     def chat(self, id: str, *, owner: str | None = None) -> ChatSummary:
+        """Return one chat's id, owner, title and times, or raise `NoSuchChatError`."""
         journal = self.journal(id, owner)
         if (row := journal.head()) is None:
             raise journal.absent()
@@ -82,11 +87,15 @@ class Store:
         return self._create(None, owner, title, [Entry("", "", "compaction", time.time(), "{}")])
 
     def load(self, id: str, *, owner: str | None = None) -> list[Message]:
+        """Return a chat's messages."""
         self.chat(id, owner=owner)
         return replay(self.journal(id).read(), id).messages
 
     def fork(self, id: str, *, at: int | None = None, new_id: str | None = None, owner: str | None = None) -> str:
-        """A new chat with the first `at` messages. A step that is cut or unfinished is left out, so no call is open."""
+        """Copy the first `at` messages to a new chat, and return its id.
+
+        A step whose results would be missing is left out.
+        """
         source, messages = self.chat(id, owner=owner), self.load(id)[:at]
         asked = max((number for number, message in enumerate(messages) if message.tool_calls), default=None)
         if asked is not None and len(messages) - asked <= len(messages[asked].tool_calls):
@@ -97,6 +106,8 @@ class Store:
         return self._create(new_id, source.owner, source.title, copies)
 
     def delete(self, id: str, *, owner: str | None = None) -> None:
+        """Remove a chat with its runs and audits."""
+
         def remove(connection: Connection) -> None:
             if self._database.is_sqlite:
                 connection.exec_driver_sql("PRAGMA secure_delete=ON")
@@ -108,7 +119,7 @@ class Store:
             self._database.write(remove)
 
     def export_chat(self, id: str, *, owner: str | None = None) -> str:
-        """JSON Lines. The text holds real arguments, so keep it private."""
+        """Return a chat's whole record as JSON Lines. The text holds real arguments, so keep it private."""
         summary, found = self.chat(id, owner=owner), self.journal(id).read()
         head = {"version": FORMAT_VERSION, "id": id, "owner": summary.owner, "title": summary.title}
         lines = [
@@ -118,6 +129,7 @@ class Store:
         return "".join(f"{encode(line)}\n" for line in lines)
 
     def import_chat(self, text: str | bytes, *, new_id: str | None = None, owner: str | None = None) -> str:
+        """Add a chat from the text that `export_chat` gave, and return its id."""
         try:
             whole = text.decode() if isinstance(text, bytes) else text
             head, *lines = (
@@ -138,10 +150,11 @@ class Store:
     def runs(
         self, *, chat: str | None = None, owner: str | None = None, limit: int = 100, offset: int = 0
     ) -> list[RunSummary]:
-        """The latest first."""
+        """List summaries of runs, the latest first."""
         return reports.runs(self._database, reports.Filter(chat, None, owner), limit, offset)
 
     def run(self, id: str, *, owner: str | None = None) -> RunSummary:
+        """Return the summary of one run."""
         if not (found := reports.runs(self._database, reports.Filter(None, id, owner), 1, 0)):
             raise FerruleError(f"There is no run {id!r}. Check its id against the list of runs.")
         return found[0]
@@ -149,13 +162,13 @@ class Store:
     def audits(
         self, *, chat: str | None = None, run: str | None = None, owner: str | None = None, limit: int = 1000
     ) -> list[dict[str, Any]]:
-        """The latest `limit`, oldest first, each with its `chat` and `run`."""
+        """Return the latest `limit` audits, oldest first, each with its `chat` and `run`."""
         return reports.audits(self._database, reports.Filter(chat, run, owner), limit)
 
     def analytics(
         self, *, chat: str | None = None, owner: str | None = None, since: datetime | None = None
     ) -> list[ToolStatistics]:
-        """For each tool, the most called first."""
+        """Return each tool's call count, rates, timings and cost, the most called tool first."""
         return reports.analytics(self._database, reports.Filter(chat, None, owner, since))
 
     def _create(self, id: str | None, owner: str | None, title: str, content: list[Entry]) -> str:

@@ -18,7 +18,10 @@ KINDS = ("rate_limit", "bad_json", "wrong_name", "cut_stream")
 
 
 def with_faults(model: Model | str, *kinds: str) -> Model:
-    """A model that commits each of these faults, or all of them, once in each conversation at its first chance."""
+    """Return a copy of a model that commits each named fault once in each conversation.
+
+    With none named, it commits them all.
+    """
     require_kinds(kinds)
     chosen = model if isinstance(model, Model) else Model(model)
     # A scripted model raises what its script says at once, and so has no retries of its own.

@@ -29,7 +29,7 @@ _NO_ENTRY = object()
 
 
 def tools_from_json(definitions: Any, mock_function_outputs: Outputs | None = None) -> list[Tool[..., Any]]:
-    """Mock tools from `{"functions": [...]}`, or from OpenAI's, Anthropic's or MCP's tool list, as data or as text."""
+    """Make mock tools from `{"functions": [...]}`, or from OpenAI's, Anthropic's or MCP's list, as data or text."""
     outputs = mock_function_outputs or {}
     declared = declared_tools(definitions)
     require_names(outputs, [tool.name for tool in declared])
@@ -60,7 +60,7 @@ def _declared(entry: Any, number: int) -> Tool[..., Any]:
 
 
 def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
-    """The same agent, with these of its tools mocked. Their schemas, approvals and policy stay."""
+    """Return a copy of an agent with some tools mocked. They keep their schemas, approvals and policy."""
     given = agent.arguments["tools"]
     require_names(mock_function_outputs, [tool.name for tool in listed(given)])
     mocks = _Mocks(mock_function_outputs)

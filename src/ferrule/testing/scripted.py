@@ -20,10 +20,10 @@ Script = Iterable[Any] | Callable[[Sequence[Message]], Any]
 
 
 class ScriptedModel(Model):
-    """Each entry of the script is one reply: text, a call `{"name": ..., "arguments": ...}`, a list of those, or an
-    exception to raise. The script may instead be a function from the messages so far to an entry.
+    """A model for tests, which gives the replies in its script in order.
 
-    `requests` holds the messages of each request.
+    Each entry is text, a call `{"name": ..., "arguments": ...}`, a list of those, or an exception to raise. The script
+    may instead be a function from the messages so far to an entry. `requests` holds the messages of each request.
     """
 
     offline = True

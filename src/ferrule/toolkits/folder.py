@@ -23,7 +23,10 @@ _BOM = "\ufeff"
 
 
 def files(root: str | os.PathLike[str], *, write: bool = False) -> list[Tool[..., Any]]:
-    """`list_files`, `read_file` and `search_files`; with `write`, also `write_file` and `edit_file`."""
+    """Make tools that work inside the folder `root`: `list_files`, `read_file` and `search_files`.
+
+    With `write`, there are also `write_file` and `edit_file`.
+    """
     folder = _Folder(root)
     reading: list[Any] = [folder.list_files, folder.read_file, folder.search_files]
     writing: list[Any] = [folder.write_file, folder.edit_file] if write else []

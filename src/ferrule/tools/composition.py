@@ -17,7 +17,10 @@ from ferrule.tools.toolbox import Call, Toolbox
 
 
 def fixed(function: Callable[..., Any], /, *hidden: str, **values: Any) -> Tool[..., Any]:
-    """The tool without some parameters: those in `values` get them, and those in `hidden` keep their defaults."""
+    """Make a copy of a tool without some parameters.
+
+    Those in `values` always get that value, and those in `hidden` keep their defaults.
+    """
     tool = as_tool(function)
     whole, gone = tool.signature.shape, {*hidden, *values}
     members, required = whole.schema.get("properties", {}), whole.schema.get("required", ())
@@ -45,11 +48,12 @@ def _revealed(value: Any) -> Any:
 
 
 def prefixed(prefix: str, tools: Iterable[Callable[..., Any]]) -> list[Tool[..., Any]]:
+    """Return copies of these tools with the prefix before each name."""
     return [tool.derive(name=prefix + tool.name) for tool in map(as_tool, tools)]
 
 
 def chain(*steps: Callable[..., Any], name: str | None = None, description: str | None = None) -> Tool[..., Any]:
-    """One tool with the first's parameters, which gives each result to the next step."""
+    """Make one tool that runs these in order, passing each result to the next. It has the first one's parameters."""
     if len(steps) < 2:
         raise FerruleError("A chain needs at least two tools, as in chain(search, summarise).")
     parts = tuple(map(as_tool, steps))

@@ -28,7 +28,10 @@ class Context(Generic[T_co]):
 
     @property
     def cancelled(self) -> bool:
-        """True once nobody waits for this call. A thread cannot be stopped from outside, so long tools should look."""
+        """True after a time-out or a cancellation.
+
+        A long sync tool should check it, since nothing can stop a thread.
+        """
         return self._stop.cancelled()
 
     def progress(self, message: str, fraction: float | None = None) -> None:
@@ -41,6 +44,7 @@ class Context(Generic[T_co]):
         return finish(self._nested(name, arguments, BLOCKING))
 
     async def acall(self, name: str, /, **arguments: Any) -> Any:
+        """The async form of `call`."""
         return await self._nested(name, arguments, ASYNCIO)
 
     def _nested(self, name: str, arguments: dict[str, Any], runtime: Runtime) -> Awaitable[Any]:

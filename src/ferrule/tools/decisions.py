@@ -9,14 +9,14 @@ from ferrule.tools.results import Result
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """Run the call, with these arguments in place of the model's if any are given."""
+    """A decision to run a pending call. If `arguments` are given, they replace the model's."""
 
     arguments: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Deny:
-    """Do not run the call. The model is told the reason."""
+    """A decision not to run a pending call. The model is told the reason."""
 
     reason: str = ""
 

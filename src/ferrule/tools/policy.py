@@ -27,7 +27,11 @@ _CATEGORY = re.compile(r"category *: *", re.I)
 
 
 class Policy:
-    """A rule names a tool, a pattern such as `delete_*`, or `category:NAME`. Denying wins over allowing."""
+    """Says which tools an agent may run, and on what terms.
+
+    Each entry of `allow` and `deny`, and each key of `tools`, is a tool's name, a pattern such as `delete_*`, or
+    `category:NAME`. Denying wins over allowing.
+    """
 
     def __init__(
         self,
@@ -55,6 +59,7 @@ class Policy:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str] = "ferrule.toml", environment: str | None = None) -> Policy:
+        """Read the `policy` section of a TOML, YAML or JSON file."""
         with settings_from(path) as data:
             if stray := [key for key in table(data, "the file") if key.lower() in (*_KEYS, "environments")]:
                 raise FerruleError(f"The key {stray[0]} belongs under [policy].")
@@ -62,6 +67,7 @@ class Policy:
             return cls(**keyed(section, (*_KEYS, "environments"), "[policy]"), environment=environment)
 
     def allows(self, tool: Tool[..., Any]) -> bool:
+        """Whether the tool passes the `allow` and `deny` lists."""
         allowed = self._allow is None or any(matches(rule, tool) for rule in self._allow)
         return allowed and not self._denies(tool)
 

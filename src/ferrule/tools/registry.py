@@ -28,7 +28,7 @@ _ENTRY_POINTS = "ferrule.tools"
 
 
 class Registry(Source):
-    """An agent that is given a registry sees each change to it at its next step."""
+    """A set of tools that can change. An agent that is given one sees each change at its next step."""
 
     def __init__(self, tools: Iterable[Callable[..., Any]] = (), *, categories: Iterable[str] | None = None) -> None:
         wanted = (os.environ.get("TOOL_CATEGORIES", "").strip() or "*") if categories is None else categories
@@ -41,7 +41,7 @@ class Registry(Source):
             self.add(function)
 
     def add(self, function: F) -> F:
-        """Also a decorator."""
+        """Add a tool and return it unchanged, so that this also works as a decorator."""
         tool = as_tool(function)
         with self._lock:
             versions = self._versions.setdefault(tool.name, {})
@@ -54,18 +54,22 @@ class Registry(Source):
         return function
 
     def add_source(self, function: F) -> F:
-        """A function from a run's context to more tools, called before each step. Also a decorator."""
+        """Add a function that is given the run's context before each step, and returns more tools.
+
+        This also works as a decorator.
+        """
         self._sources.append(function)
         return function
 
     def remove(self, name: str) -> None:
+        """Remove every version of the tool that has this name."""
         with self._lock:
             self.get(name)
             del self._versions[name]
             self._pins.pop(name, None)
 
     def get(self, name: str, version: str | None = None) -> Tool[..., Any]:
-        """By default the pinned version, else the highest that is not deprecated."""
+        """Return a tool. The default version is the pinned one, or else the highest that is not deprecated."""
         with self._lock:
             if name not in self._versions:
                 raise FerruleError(f"There is no tool named {name!r}.{names.suggestion(name, self._versions)}")
@@ -77,6 +81,7 @@ class Registry(Source):
             return versions[version]
 
     def pin(self, name: str, version: str) -> None:
+        """Choose the version of a tool that models see."""
         with self._lock:
             self.get(name, version)
             self._pins[name] = version

@@ -37,7 +37,7 @@ _FUSION_DEPTH, _FUSION_DAMPING = 100, 10
 def searchable(
     tools: Iterable[Callable[..., Any]], *, shown: int = 10, embed: Embed | None = None
 ) -> list[Tool[..., Any]]:
-    """These tools and `search_tools`. A model is shown only the `shown` most relevant, and can search for the rest.
+    """Return these tools with `search_tools` added. A model sees the `shown` most relevant and can search the rest.
 
     `embed` turns a list of texts into their vectors. With it, tools are also found by meaning.
     """

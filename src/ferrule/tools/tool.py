@@ -32,7 +32,10 @@ T = TypeVar("T", bound="Tool[..., Any]")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Tool(ToolOptions, Generic[P, R]):
-    """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, unchecked."""
+    """A function that a model can call, with its schema and options. Make one with `@tool` or `Tool.from_schema`.
+
+    Calling it from Python calls the function directly, with no checks.
+    """
 
     name: str
     function: Callable[P, R] | None
@@ -55,7 +58,10 @@ class Tool(ToolOptions, Generic[P, R]):
         function: Callable[..., Any] | None = None,
         **options: Unpack[Options],
     ) -> Tool[..., Any]:
-        """`function` gets the arguments as keywords. With none, a call pauses the run until it is given a `Result`."""
+        """Make a tool from a JSON Schema of its parameters.
+
+        `function` gets the arguments as keywords. With no function, a call pauses the run until it is given a `Result`.
+        """
         schema = parameters or {"type": "object", "properties": {}}
         if not isinstance(schema, dict) or upgraded(schema).get("type", "object") != "object":
             raise FerruleError(f'The parameters of {name} must be a JSON Schema with "type": "object".')
@@ -95,15 +101,17 @@ class Tool(ToolOptions, Generic[P, R]):
 
     @property
     def parameters(self) -> Schema:
+        """The JSON Schema of the arguments."""
         return self.signature.shape.schema
 
     @property
     def returns(self) -> Schema | None:
+        """The JSON Schema of the result, or None if it is not known."""
         return self.signature.returns
 
     @cached_property
     def description(self) -> str:
-        """As the model reads it, with the examples."""
+        """The description that the model reads, including the examples."""
         examples = (json.dumps(as_data(dict(example)), ensure_ascii=False) for example in self.examples)
         return "\n".join([self.signature.description, *(f"Example arguments: {text}" for text in examples)]).strip()
 

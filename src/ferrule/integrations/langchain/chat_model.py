@@ -32,7 +32,7 @@ _CHOICES = {None: "auto", False: "auto", True: "required", "any": "required"}
 
 
 class ChatFerrule(BaseChatModel):
-    """`model` is a `Model` or its spec. The calls that it gives are repaired and valid against their tools' schemas."""
+    """A LangChain chat model made from a `Model` or its spec. The calls that it returns are repaired and valid."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
 
@@ -59,7 +59,7 @@ class ChatFerrule(BaseChatModel):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """Takes Ferrule's tools as well as anything that LangChain takes for one."""
+        """Give the model tools, which may be Ferrule's or anything that LangChain accepts as a tool."""
         named = tool_choice.get("function", tool_choice)["name"] if isinstance(tool_choice, dict) else tool_choice
         return self.bind(tools=list(map(_declaration, tools)), tool_choice=_CHOICES.get(named, named), **kwargs)
 

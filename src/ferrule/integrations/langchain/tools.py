@@ -23,9 +23,9 @@ from ferrule.tools.tool import Tool
 
 
 def to_langchain(tools: Tools, *, policy: Policy | None = None, hooks: object = None) -> list[BaseTool]:
-    """Each call is checked, governed and audited by Ferrule. Its audit is the `ToolMessage`'s artifact.
+    """Convert Ferrule's tools for LangChain. Ferrule still checks each call, applies the policy and makes an audit.
 
-    A tool's context is `config["configurable"]["context"]`.
+    The audit is the `ToolMessage`'s artifact. A tool's context is `config["configurable"]["context"]`.
     """
     tool_provider, watchers = ToolProvider(tools, policy), HookSet(hooks)
     return [
@@ -75,6 +75,7 @@ class _CheckedTool(BaseTool):
 
 
 def from_langchain(tool: BaseTool) -> Tool[..., Any]:
+    """Convert a LangChain tool for a Ferrule agent. If it raises `ToolException`, the model reads the message."""
     declared = convert_to_openai_tool(tool)["function"]
 
     async def call(**arguments: Any) -> Any:

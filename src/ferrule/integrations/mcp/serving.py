@@ -24,7 +24,10 @@ from ferrule.tools.tool import Tool
 def mcp_server(
     tools: Tools, *, name: str = "ferrule", policy: Policy | None = None, context: Any = None, hooks: object = None
 ) -> Server[Any]:
-    """The SDK's own server object. Each call is repaired, checked, governed and audited as a model's would be."""
+    """Return the MCP SDK's server for these tools.
+
+    Each call is repaired, checked and audited, and the policy applies.
+    """
     tool_provider, watchers = ToolProvider(tools, policy), HookSet(hooks)
 
     async def list_tools(request: Any, params: Any) -> types.ListToolsResult:

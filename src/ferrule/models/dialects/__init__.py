@@ -26,7 +26,11 @@ class ParsedText:
 
 
 def parse_calls(text: str | Iterable[str], tools: Iterable[Callable[..., Any] | Mapping[str, Any]]) -> ParsedText:
-    """The calls to `tools` in a model's text, or in its chunks. A tool is a function, a `Tool` or a JSON definition."""
+    """Find the calls to `tools` in a model's text, which may be given in chunks.
+
+    A tool is a function, a `Tool` or a JSON definition. The result has `calls`, the remaining `text`, `reasoning`, and
+    the `rejected` calls that must not run.
+    """
     if callable(tools) or isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
         raise FerruleError("parse_calls takes a list of the tools on offer, as in parse_calls(text, [my_function]).")
     toolbox = Toolbox(_from_definition(tool) if isinstance(tool, Mapping) else tool for tool in tools)
