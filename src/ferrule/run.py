@@ -66,7 +66,8 @@ class Run:
     chat_id: str = field(default="", repr=False)
     inner: dict[str, Run] = field(default_factory=dict, repr=False)  # Specialists' runs, by unfinished call.
     compaction: Compaction = field(default_factory=Compaction, repr=False)
-    interrupted: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})  # It has no end.
+    # True if the journal holds no end for the run: its process died, or is still at work.
+    interrupted: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})
 
     @property
     def pending(self) -> list[CallRecord]:

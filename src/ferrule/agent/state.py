@@ -48,7 +48,7 @@ class Notice(NamedTuple):
 @dataclass
 class RunState:
     config: AgentConfig
-    toolbox: Toolbox  # On offer at this step.
+    toolbox: Toolbox  # The tools that are available at this step.
     messages: list[Message]
     id: str
     redactor: Redactor

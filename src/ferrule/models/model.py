@@ -53,6 +53,8 @@ class Model:
 
     Nothing is loaded or contacted until the first request. `http_client` is an httpx2 client of your own, for proxies,
     certificates or instrumentation, and `backend` is a `Backend` that answers in place of any provider.
+
+    `name` is the model's name without the provider, and `api` is the API that it is asked through.
     """
 
     offline = False  # Whether it only pretends, and so needs no recording and costs nothing.

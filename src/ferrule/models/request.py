@@ -64,7 +64,7 @@ class Attempts:
 class Request(Operation):
     """What a model is asked in one step. Middleware passes on a changed copy, which `replace` makes.
 
-    `messages` is the conversation so far, `instructions` the system prompt, `tools` the tools on offer, `model` the
+    `messages` is the conversation so far, `instructions` the system prompt, `tools` the available tools, `model` the
     `Model` that will be asked, and `context` what the caller passed as `context=`.
     """
 

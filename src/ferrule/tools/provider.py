@@ -1,4 +1,4 @@
-"""Which tools are on offer at one step of one run."""
+"""Which tools are available at one step of one run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The tools on offer, and the check that each call passes before it may run."""
+"""The available tools, and the check that each call passes before it may run."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def list_tools(manager: Manager, agent: Name = None) -> Json:
 
 @router.post("/tools/{name:path}")
 async def try_tool(name: str, body: Trial, manager: Manager, owner: Owner) -> Json:
-    """One call by hand. It goes through the loop, so it is checked, governed and journalled as a model's is."""
+    """One call by hand. It goes through the loop, so the policy and the journal treat it as a model's call."""
     agent = manager.agent(body.agent)
     if name not in [tool.name for tool in await ASYNCIO.offload(lambda: agent.tools)]:
         raise RefusalError(404, f"There is no tool {name!r:.80}.")
