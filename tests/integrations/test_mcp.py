@@ -16,7 +16,7 @@ from mcp.client.stdio import StdioServerParameters
 from ferrule import Agent, FerruleError, Image, Policy
 from ferrule.integrations.mcp import McpTools
 from tests.support.script import Calls, Say
-from tests.tools.test_governing import is_alive
+from tests.tools.execution.test_terms import is_alive
 
 SHOP = {
     "command": sys.executable,

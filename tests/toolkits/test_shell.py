@@ -8,7 +8,7 @@ import pytest
 from ferrule import Agent, Approve, FerruleError, Policy
 from ferrule.toolkits import shell
 from tests.support.script import Calls
-from tests.tools.test_governing import is_alive
+from tests.tools.execution.test_terms import is_alive
 
 
 def test_the_shell_needs_a_list_and_asks_first(server, tmp_path):
