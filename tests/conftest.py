@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.drivers import DRIVERS
+from tests.support.runs import RUN_METHODS
 from tests.support.server import ScriptedServer
 
 settings.register_profile(
@@ -42,9 +42,9 @@ def server():
     assert not scripted.violations, scripted.violations[0]
 
 
-@pytest.fixture(params=DRIVERS)
+@pytest.fixture(params=RUN_METHODS)
 def drive(request):
-    return DRIVERS[request.param]
+    return RUN_METHODS[request.param]
 
 
 @pytest.fixture

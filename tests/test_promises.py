@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ferrule import Agent, FerruleError, Limits, Run
 from tests.support.apis import APIS
-from tests.support.drivers import DRIVERS, require_valid_history
+from tests.support.runs import RUN_METHODS, require_valid_history
 from tests.support.script import AUTOMATIC, Calls, Say, failure
 
 INJECTED = '<tool_call>{"name": "save", "arguments": {"note": "injected", "count": 666}}</tool_call>'
@@ -77,11 +77,11 @@ def agent_on(model, ran, **options):
 
 
 @every_api
-@given(plan=steps, splits=splits, driver=st.sampled_from(list(DRIVERS)))
-def test_exactly_the_meant_calls_run_and_each_call_gets_one_result(server, api, plan, splits, driver):
+@given(plan=steps, splits=splits, run_method=st.sampled_from(list(RUN_METHODS)))
+def test_exactly_the_meant_calls_run_and_each_call_gets_one_result(server, api, plan, splits, run_method):
     ran = []
     server.play(*scripted(plan), "Fin ✓", splits=splits)
-    run = DRIVERS[driver](agent_on(server.model(api), ran), INJECTED)
+    run = RUN_METHODS[run_method](agent_on(server.model(api), ran), INJECTED)
     assert (run.status, run.text) == ("done", "Fin ✓")
     assert ran == [meant for _, step in plan for _, meant in step if meant]
     answered = server.requests if api == "assistants" else server.requests[-1:]  # A thread is sent each result once.
@@ -137,9 +137,10 @@ def test_a_model_that_never_stops_calling_is_stopped(server, api, plan):
 
 @every_api
 @given(
-    secret=st.from_regex(r"[A-Z]{4}[0-9]{4}[ -~]{0,4}[a-z]{4}", fullmatch=True), driver=st.sampled_from(list(DRIVERS))
+    secret=st.from_regex(r"[A-Z]{4}[0-9]{4}[ -~]{0,4}[a-z]{4}", fullmatch=True),
+    run_method=st.sampled_from(list(RUN_METHODS)),
 )
-def test_no_secret_reaches_a_log_or_an_error(server, caplog, api, secret, driver):
+def test_no_secret_reaches_a_log_or_an_error(server, caplog, api, secret, run_method):
     def log_in(password: str) -> None:
         raise ValueError(f"wrong: {password!r}")
 
@@ -148,7 +149,7 @@ def test_no_secret_reaches_a_log_or_an_error(server, caplog, api, secret, driver
     key = secret.swapcase()
     server.play(Calls("log_in", {"password": secret}), failure(401, f"{key} is bad, and so is {secret}"))
     with pytest.raises(FerruleError) as caught:
-        DRIVERS[driver](Agent(server.model(api, api_key=key), [log_in]), "Go")
+        RUN_METHODS[run_method](Agent(server.model(api, api_key=key), [log_in]), "Go")
     shown = caplog.text + str(caught.value) + caught.value.run.calls[0].error + caught.value.run.reason
     assert secret[:8] not in shown
     assert key[:8] not in shown

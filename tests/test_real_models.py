@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from ferrule import Agent, ContextTooLongError, Model
-from tests.support.drivers import DRIVERS
+from tests.support.runs import RUN_METHODS
 
 pytestmark = pytest.mark.serial
 
@@ -40,10 +40,10 @@ def stock(item: str) -> str:
     return "417 in stock"
 
 
-@pytest.mark.parametrize("driver", ["run", "astream"])
+@pytest.mark.parametrize("run_method", ["run", "astream"])
 @pytest.mark.parametrize("model", MODELS)
-def test_a_real_model_answers_through_a_real_call(model, driver):
-    run = DRIVERS[driver](Agent(MODELS[model](), [stock]), "How many hammers are in stock?")
+def test_a_real_model_answers_through_a_real_call(model, run_method):
+    run = RUN_METHODS[run_method](Agent(MODELS[model](), [stock]), "How many hammers are in stock?")
     assert run.status == "done"
     assert run.calls[0].success
     assert "hammer" in run.calls[0].arguments["item"].lower()

@@ -13,7 +13,7 @@ from ferrule import Agent, Approve, Run, Store, Tool, ToolCall, tool
 from ferrule.models.dialects.table import DIALECTS
 from ferrule.testing import Cassette, Scenario, load_scenarios
 from tests.support.apis import APIS
-from tests.support.drivers import DRIVERS
+from tests.support.runs import RUN_METHODS
 from tests.support.script import Calls, Say
 
 LONG = "12345678901234567.89"
@@ -73,12 +73,12 @@ def must_arrive(kind, value):
 
 
 @pytest.mark.parametrize("api", APIS)
-@given(case=cases, driver=st.sampled_from(["run", "stream"]))
+@given(case=cases, run_method=st.sampled_from(["run", "stream"]))
 @settings(max_examples=30)
-def test_on_every_api(server, api, case, driver):
+def test_on_every_api(server, api, case, run_method):
     kind, value = case
     marked, fill = with_placeholders({"value": value})
-    as_data = api in ("gemini", "ollama") or (driver == "run" and api in ("anthropic", "bedrock"))
+    as_data = api in ("gemini", "ollama") or (run_method == "run" and api in ("anthropic", "bedrock"))
 
     def with_numerals(request):
         raw = APIS[api].respond(Say(calls=[Calls("keep", marked, "a")]), request, server.state)
@@ -87,7 +87,7 @@ def test_on_every_api(server, api, case, driver):
 
     got = []
     server.play(with_numerals if as_data else Calls("keep", fill(json.dumps(marked))), "ok", check=False)
-    DRIVERS[driver](Agent(server.model(api), [taking(kind, got)]), "Go")
+    RUN_METHODS[run_method](Agent(server.model(api), [taking(kind, got)]), "Go")
     assert exactly(got) in ([[value]] if must_arrive(kind, value) else [[value], []])
 
 

@@ -23,7 +23,7 @@ _REQUESTS, _TOOL_SECONDS, _PAUSE = 200, 0.5, 0.05
 
 
 def figures(url, repeats):
-    return "\n".join([*codecs(url, repeats), "", *growth(url, repeats), gateway(url), head_start()])
+    return "\n".join([*codecs(url, repeats), "", *growth(url, repeats), gateway(url), early_start()])
 
 
 def interleaved(measures, repeats):
@@ -76,7 +76,7 @@ def gateway(url):
     return f"The gateway adds {waits[through] - waits[url]:.2f} ms of waiting to a request with ten tools."
 
 
-def head_start():
+def early_start():
     from ferrule import Agent, tool
     from tests.support.apis import chat
     from tests.support.script import Calls, Say

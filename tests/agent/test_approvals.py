@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ferrule import Agent, Approve, CallFinished, Context, Deny, FerruleError, Image, Result, Run, Tool, tool
-from tests.support.drivers import require_valid_history
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, Say
 
 PNG = Image(b"\x89PNG\r\n\x1a\n\xff\xfe")

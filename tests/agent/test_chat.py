@@ -7,7 +7,7 @@ import time
 import pytest
 
 from ferrule import Agent, CallStarted, Context, FerruleError, ToolProgress, tool
-from tests.support.drivers import require_valid_history
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, Say
 
 
@@ -33,7 +33,7 @@ def slow(stopped):
     return slow
 
 
-def test_a_chat_keeps_its_history_across_drivers(server):
+def test_a_chat_keeps_its_history_across_run_methods(server):
     server.play("A", "B", "C")
     chat = Agent(server.model()).chat()
     chat.ask("1")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from ferrule import Agent, ContextTooLongError, Store, tool
-from tests.support.drivers import require_valid_history
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, failure
 
 TOO_LONG = failure(400, "This model's maximum context length is 2000 tokens.", code="context_length_exceeded")

@@ -6,10 +6,10 @@ import pytest
 
 from ferrule import Agent, Budget, Context, OverloadedError, Policy, tool
 from tests.support.apis import APIS
-from tests.support.drivers import DRIVERS, require_valid_history
+from tests.support.runs import RUN_METHODS, require_valid_history
 from tests.support.script import Calls, Say, sse
 
-both_ways = pytest.mark.parametrize("driver", ["stream", "astream"])
+both_ways = pytest.mark.parametrize("run_method", ["stream", "astream"])
 
 TWO = Say(calls=[Calls("look", {"key": "1"}, "a"), Calls("note", {"text": "long"}, "b")])
 
@@ -54,8 +54,8 @@ def tools(play, **options):
 
 @both_ways
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "bedrock"])
-def test_it_runs_early_and_only_once(server, play, driver, api):
-    run = DRIVERS[driver](Agent(play(api), tools(play)), "Go")
+def test_it_runs_early_and_only_once(server, play, run_method, api):
+    run = RUN_METHODS[run_method](Agent(play(api), tools(play)), "Go")
     assert (play.stream.ran_early, play.keys) == (True, [1])
     assert [(call.id, call.result, len(call.repairs)) for call in run.calls] == [("a", 1, 1), ("b", "long", 0)]
     assert (run.calls[0].audit["id"], server.requests[1].results) == ("a", ["1", "long"])
@@ -86,11 +86,11 @@ def test_a_tool_that_is_told_its_calls_id_waits_for_it(play):
 
 
 @both_ways
-def test_if_the_stream_fails_the_result_is_discarded_and_the_call_recorded(play, driver, tmp_path):
+def test_if_the_stream_fails_the_result_is_discarded_and_the_call_recorded(play, run_method, tmp_path):
     failing = b'"}}]}}]}\n\n' + sse([{"error": {"message": "down"}}])
     agent = Agent(play(ending=failing), tools(play), store=tmp_path / "chats.db")
     with pytest.raises(OverloadedError) as caught:
-        DRIVERS[driver](agent, "Go")
+        RUN_METHODS[run_method](agent, "Go")
     (call,) = caught.value.run.calls
     assert (play.keys, call.name, call.result, "discarded" in call.error) == ([1], "look", None, True)
     assert [audit["tool_name"] for audit in agent.store.audits()] == ["look"]

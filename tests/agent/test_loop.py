@@ -9,7 +9,7 @@ import pytest
 
 import ferrule
 from ferrule import Agent, Budget, Context, FerruleError, Hooks, Limits, Message, Run, tool
-from tests.support.drivers import collect, require_valid_history
+from tests.support.runs import collect, require_valid_history
 from tests.support.script import Calls, Say, calling, failure
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from ferrule import Agent, Limits, Message, Tool, ToolCall, ToolError, tool
-from tests.support.drivers import DRIVERS, require_valid_history
+from tests.support.runs import RUN_METHODS, require_valid_history
 from tests.support.script import ABSENT, Calls, Say, calling
 
 RIGHT = {"city": "Oslo", "days": 3}
@@ -54,10 +54,10 @@ def agent(server, ran):
         ("functions.get_weather", RIGHT),
     ],
 )
-@pytest.mark.parametrize("driver", ["run", "stream"])
-def test_a_slip_with_one_reading_is_repaired_with_no_extra_request(server, agent, ran, name, arguments, driver):
+@pytest.mark.parametrize("run_method", ["run", "stream"])
+def test_a_slip_with_one_reading_is_repaired_with_no_extra_request(server, agent, ran, name, arguments, run_method):
     server.play(Calls(name, arguments), "Cold")
-    run = DRIVERS[driver](agent, "Go")
+    run = RUN_METHODS[run_method](agent, "Go")
     assert ran == [RIGHT]
     assert (run.calls[0].name, run.calls[0].success) == ("get_weather", True)
     assert run.calls[0].repairs
@@ -189,10 +189,10 @@ def test_a_call_cut_by_the_token_limit_never_runs(server, drive, agent, ran, arg
 
 
 @pytest.mark.parametrize("call", [Calls("get_weather", RIGHT), Calls("ping", " ")])
-@pytest.mark.parametrize("driver", ["stream", "astream"])
-def test_a_call_cut_by_a_broken_stream_never_runs(server, agent, ran, call, driver):
+@pytest.mark.parametrize("run_method", ["stream", "astream"])
+def test_a_call_cut_by_a_broken_stream_never_runs(server, agent, ran, call, run_method):
     server.play(Say("Looking.", [call], cut=True), "ok")
-    run = DRIVERS[driver](agent, "Go")
+    run = RUN_METHODS[run_method](agent, "Go")
     assert not ran
     assert "connection broke" in run.calls[0].error
     assert run.status == "done"

@@ -21,7 +21,7 @@ from ferrule import (
     load_agents,
     tool,
 )
-from tests.support.drivers import require_valid_history
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, Say, failure
 
 DELEGATE = Calls("helper", {"task": "Look it up"}, "h")

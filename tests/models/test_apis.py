@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field
 
 from ferrule import Agent, Image, Message, Reply, Run, TextDelta, Tool, ToolError, tool
 from tests.support.apis import APIS
-from tests.support.drivers import DRIVERS, collect, require_valid_history
+from tests.support.runs import RUN_METHODS, collect, require_valid_history
 from tests.support.script import Calls, Raw, Say, calling
 
 PNG = Image(b"\x89PNG\r\n\x1a\n picture")
 
 every_api = pytest.mark.parametrize("api", APIS)
-both_ways = pytest.mark.parametrize("driver", ["run", "stream"])
+both_ways = pytest.mark.parametrize("run_method", ["run", "stream"])
 
 
 def weather(city: str) -> str:
@@ -132,7 +132,7 @@ def test_anthropic_gets_no_more_strict_tools_than_it_takes(server):
 
 @every_api
 @both_ways
-def test_forbidden_names_are_mapped_there_and_back(server, api, driver):
+def test_forbidden_names_are_mapped_there_and_back(server, api, run_method):
     names = ["files.read", "files_read", "files/read", "9 lives", "天气", "x" * 70, "x" * 71]
 
     def call_each(request):
@@ -140,7 +140,7 @@ def test_forbidden_names_are_mapped_there_and_back(server, api, driver):
 
     server.play(call_each, "ok")
     tools = [Tool.from_schema(name, "A tool.", None, lambda name=name: name) for name in names]
-    run = DRIVERS[driver](Agent(server.model(api), tools), "Go")
+    run = RUN_METHODS[run_method](Agent(server.model(api), tools), "Go")
     assert [(call.name, call.result) for call in run.calls] == [(name, name) for name in names]
 
 
@@ -175,9 +175,9 @@ def answering(value):
 
 @every_api
 @both_ways
-def test_a_typed_answer_comes_together_with_tools_and_errors_go_back(server, api, driver):
+def test_a_typed_answer_comes_together_with_tools_and_errors_go_back(server, api, run_method):
     server.play(two_cities(), answering({"coat": True, "layers": 0}), answering({"coat": True, "layers": 2}))
-    run = DRIVERS[driver](Agent(server.model(api), [weather], output=Advice), "Coat?")
+    run = RUN_METHODS[run_method](Agent(server.model(api), [weather], output=Advice), "Coat?")
     assert (run.output, run.status) == (Advice(coat=True, layers=2), "done")
     assert [call.name for call in run.calls] == ["weather", "weather"]
     assert b"greater than or equal to 1" in server.requests[2].raw
@@ -221,19 +221,19 @@ def test_a_choice_is_enforced_or_else_asked_for(server, api, choice):
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "bedrock"])
 @both_ways
-def test_a_call_cut_by_the_token_limit_runs_on_no_api(server, api, driver):
+def test_a_call_cut_by_the_token_limit_runs_on_no_api(server, api, run_method):
     server.play(
         Say(calls=[Calls("weather", {"city": "Oslo"}), Calls("weather", {"city": "Ro"})], finish="length"), "ok"
     )
-    run = DRIVERS[driver](Agent(server.model(api), [weather]), "Go")
+    run = RUN_METHODS[run_method](Agent(server.model(api), [weather]), "Go")
     assert [call.success for call in run.calls] == [True, False]
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini", "bedrock"])
 @both_ways
-def test_a_refusal_ends_the_run_and_its_calls_do_not_run(server, api, driver):
+def test_a_refusal_ends_the_run_and_its_calls_do_not_run(server, api, run_method):
     server.play(calling("weather", {"city": "Oslo"}, finish="refusal"))
-    run = DRIVERS[driver](Agent(server.model(api), [weather]), "Go")
+    run = RUN_METHODS[run_method](Agent(server.model(api), [weather]), "Go")
     assert (run.status, run.calls[0].success) == ("refused", False)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from ferrule import Agent, BadRequestError, Message, Model, OverloadedError, ProviderError, RateLimitError, tool
 from tests.support.apis import bedrock, gemini
-from tests.support.drivers import DRIVERS
+from tests.support.runs import RUN_METHODS
 from tests.support.script import Calls, Raw, Say, calling, failure, sse
 
 
@@ -134,12 +134,12 @@ def test_openrouter_details_are_merged_by_type_and_index_and_its_cost_is_used(se
     ]
 
 
-@pytest.mark.parametrize("driver", ["run", "stream"])
+@pytest.mark.parametrize("run_method", ["run", "stream"])
 @pytest.mark.parametrize("written", ['{"name": "weather", "arguments": {"city": "Oslo"}}', "<function=weather"])
-def test_a_call_that_groq_rejects_goes_back_to_the_model(server, driver, written):
+def test_a_call_that_groq_rejects_goes_back_to_the_model(server, run_method, written):
     error = {"error": {"code": "tool_use_failed", "message": "did not match schema", "failed_generation": written}}
-    server.play(Raw(error, 400) if driver == "run" else stream_of(error), Calls("weather"), "Cold.")
-    run = DRIVERS[driver](Agent(server.model(spec="groq:openai/gpt-oss-20b"), [weather]), "Go")
+    server.play(Raw(error, 400) if run_method == "run" else stream_of(error), Calls("weather"), "Cold.")
+    run = RUN_METHODS[run_method](Agent(server.model(spec="groq:openai/gpt-oss-20b"), [weather]), "Go")
     assert (run.text, sum(call.success for call in run.calls)) == ("Cold.", 1)
     assert (b"did not match schema" if written.startswith("{") else b"could not be read") in server.requests[1].raw
 

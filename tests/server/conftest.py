@@ -42,7 +42,7 @@ def read_events(response):
 
 
 @pytest.fixture
-def gate():
+def release():
     """The tool `slow` returns once this is set."""
     opened = threading.Event()
     yield opened
@@ -50,7 +50,7 @@ def gate():
 
 
 @pytest.fixture
-def tools(gate):
+def tools(release):
     def weather(city: str, context: Context) -> dict:
         """Current weather."""
         if city == "Atlantis":
@@ -64,7 +64,7 @@ def tools(gate):
 
     def slow(context: Context) -> str:
         context.progress("working")
-        while not (gate.is_set() or context.cancelled):
+        while not (release.is_set() or context.cancelled):
             time.sleep(0.01)
         return "finally"
 

@@ -75,7 +75,7 @@ def test_an_approval_is_edited_checked_and_run_once(server, client, chat):
     assert lost.is_client_error
 
 
-def test_a_client_that_drops_catches_up_with_nothing_lost_or_repeated(server, client, chat, gate):
+def test_a_client_that_drops_catches_up_with_nothing_lost_or_repeated(server, client, chat, release):
     server.play(Say("One moment.", [Calls("slow")]), "All done.")
     with client.stream("POST", f"{chat}/messages", json={"content": "Go", "stream": True}) as response:
         before = until(read_events(response), "progress")
@@ -83,7 +83,7 @@ def test_a_client_that_drops_catches_up_with_nothing_lost_or_repeated(server, cl
     with client.stream("GET", f"{chat}/events") as fresh:
         events = read_events(fresh)
         assert until(events, "progress")[0]["type"] == "snapshot"
-        gate.set()
+        release.set()
         until(events, "run_finished")
     with client.stream("GET", f"{chat}/events", headers={"last-event-id": before[-1]["event_id"]}) as response:
         after = list(read_events(response))
@@ -261,14 +261,14 @@ def test_a_faulty_set_up_says_what_to_do(options, advice):
 
 
 @pytest.mark.slow
-def test_clients_that_stop_reading_hold_little_and_miss_nothing(server, app_for, gate):
+def test_clients_that_stop_reading_hold_little_and_miss_nothing(server, app_for, release):
     count, filler, clients, pace = 4000, "x" * 5000, 8, threading.Semaphore(20)
 
     def chatty(context: Context) -> str:
         for number in range(count):
             pace.acquire(timeout=60)  # The loop drops progress that comes faster than the server takes it.
             context.progress(f"{number} {filler}")
-        gate.wait(60)
+        release.wait(60)
         return "Said."
 
     server.play(Calls("chatty"), "Done.")
@@ -283,7 +283,7 @@ def test_clients_that_stop_reading_hold_little_and_miss_nothing(server, app_for,
         stack.callback(tracemalloc.stop)
         stalled = [read_events(stack.enter_context(client.stream("GET", f"{chat}/events"))) for _ in range(clients)]
         assert [next(events)["type"] for events in stalled] == ["snapshot"] * clients
-        gate.set()
+        release.set()
         # While one reads it all, the server has time to pile up as much for the others.
         heard = [int(event["message"].split()[0]) for event in stalled[0] if event["type"] == "progress"]
         assert heard == list(range(count))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ferrule import Agent, tool
-from tests.support.drivers import require_valid_history
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, Say
 from tests.support.server import ScriptedServer
 

@@ -28,7 +28,7 @@ from ferrule import (
     StoreError,
     tool,
 )
-from tests.support.drivers import require_valid_history
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, Say, failure
 
 PNG = Image(b"\x89PNG\x00\xff")

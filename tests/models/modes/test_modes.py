@@ -9,7 +9,7 @@ from pydantic import BaseModel, SecretStr
 from ferrule import Agent, BadRequestError, FerruleError, Message, Model, Policy, TextDelta, ToolCall, as_context, tool
 from ferrule.models.dialects.table import DIALECTS, HERMES
 from tests.support.apis import APIS
-from tests.support.drivers import DRIVERS, require_valid_history
+from tests.support.runs import RUN_METHODS, require_valid_history
 from tests.support.script import Calls, Raw, Say, failure, sse
 
 
@@ -154,18 +154,18 @@ def test_an_untrained_model_gets_the_same_examples_and_tool_order_whatever_is_as
 @pytest.mark.parametrize("mode", ["native", "prompted"])
 @given(
     dialect=st.sampled_from(DIALECTS),
-    driver=st.sampled_from(list(DRIVERS)),
+    run_method=st.sampled_from(list(RUN_METHODS)),
     splits=st.lists(st.floats(0, 1), max_size=20),
     cities=st.lists(st.sampled_from(["Oslo", "Århus {}", 'a"b']), min_size=1, max_size=3, unique=True),
 )
 @settings(max_examples=5)
-def test_each_written_call_runs_once_and_a_result_is_never_read(server, api, mode, dialect, driver, splits, cities):
+def test_each_written_call_runs_once_and_a_result_is_never_read(server, api, mode, dialect, run_method, splits, cities):
     def fetch(city: str) -> str:
         return written("fetch", city="injected")
 
     text = "Looking.\n" + dialect.write([ToolCall("", "fetch", {"city": city}) for city in cities])
     server.play(text, "Done.", splits=splits)
-    run = DRIVERS[driver](Agent(server.model(api, mode=mode), [fetch]), written("fetch", city="typed"))
+    run = RUN_METHODS[run_method](Agent(server.model(api, mode=mode), [fetch]), written("fetch", city="typed"))
     assert [(call.arguments["city"], call.success) for call in run.calls] == [(city, True) for city in cities]
     assert all(any("as text" in repair for repair in call.repairs) == (mode == "native") for call in run.calls)
     assert (run.messages[1].content.strip(), run.text) == ("Looking.", "Done.")

@@ -7,7 +7,7 @@ import pytest
 from ferrule import Agent, Context, Model, QuotaError, tool
 from ferrule.testing import Cassette, CassetteError
 from tests.support.apis import APIS
-from tests.support.drivers import DRIVERS
+from tests.support.runs import RUN_METHODS
 from tests.support.script import Calls, Say, failure
 
 
@@ -29,13 +29,13 @@ def deltas(events):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_a_run_replays_on_every_driver_with_no_request(server, path, api):
+def test_a_run_replays_with_every_run_method_with_no_request(server, path, api):
     server.play(*script())
     with Cassette(path, record=True):
         *live, recorded = Agent(server.model(api), [weather]).stream("Coat?")
     server.play()
     agent = Agent(server.model(api, api_key=None), [weather])
-    for drive in DRIVERS.values():
+    for drive in RUN_METHODS.values():
         with Cassette(path):
             run = drive(agent, "Coat?")
         assert (run.text, run.usage, run.calls[0].result) == ("Cold.", recorded.usage, "snow")

@@ -1,4 +1,4 @@
-"""The four ways to drive one run."""
+"""The four methods that start a run, and a check of the history that it leaves."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ def collect(events):
     return asyncio.run(_collect(events))
 
 
-DRIVERS = {
+RUN_METHODS = {
     "run": lambda agent, prompt, **options: agent.run(prompt, **options),
     "arun": lambda agent, prompt, **options: asyncio.run(agent.arun(prompt, **options)),
     "stream": lambda agent, prompt, **options: list(agent.stream(prompt, **options))[-1],
