@@ -49,7 +49,8 @@ class Compaction:
 class Run:
     """The outcome of one question: the answer, and every call that was made for it.
 
-    `messages` is the whole conversation, while `calls` and `usage` cover only this run.
+    `messages` is the whole conversation, while `calls` and `usage` cover only this run. `interrupted` is true if the
+    journal holds no end for the run, because its process died or is still at work.
     """
 
     text: str
@@ -66,7 +67,6 @@ class Run:
     chat_id: str = field(default="", repr=False)
     inner: dict[str, Run] = field(default_factory=dict, repr=False)  # Specialists' runs, by unfinished call.
     compaction: Compaction = field(default_factory=Compaction, repr=False)
-    # True if the journal holds no end for the run: its process died, or is still at work.
     interrupted: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})
 
     @property
