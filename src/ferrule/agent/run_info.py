@@ -9,7 +9,7 @@ from ferrule.agent.state import RunState
 
 
 class RunInfo:
-    """Given to a middleware's `for_run`, which returns the middleware to use for this one run.
+    """The facts about a run that a middleware's `for_run` method is given as the run begins.
 
     It has the run's `id`, its `chat_id`, the `agent`'s name, the agent's `model`, and the run's `context`.
     """

@@ -48,7 +48,10 @@ def create_app(
     requests_per_minute: int = 6000,
     max_runs: int = 1000,
 ) -> FastAPI:
-    """A FastAPI app, to run or to mount. `tokens` maps each user's name to their token."""
+    """Make a FastAPI app that serves these agents, to run or to mount.
+
+    `tokens` maps each user's name to their token.
+    """
     listed = [agents] if isinstance(agents, Agent) else list(agents)
     if len({agent.name for agent in listed}) < len(listed):
         raise FerruleError('Give each served agent its own name, as in Agent(..., name="desk").')

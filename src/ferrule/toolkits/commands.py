@@ -34,7 +34,7 @@ def shell(
     timeout: float = 60,
     sandbox: bool = False,
 ) -> Tool[..., Any]:
-    """A tool that runs a command in `root` if it begins with the words of an entry of `allow`, such as "git status"."""
+    """Make a tool that runs a command in `root`, if it begins with an entry of `allow`, such as "git status"."""
     if not (allowed := texts(allow, "allow")):
         raise FerruleError('The shell needs a list of the commands it may run, such as ["ls", "git status"].')
     runner = _Runner(allowed, existing_folder(root), sandbox)

@@ -16,7 +16,10 @@ class Preloaded(Tool[..., Any]):
 
 
 def as_context(function: Callable[..., Any], /, **arguments: Any) -> Tool[..., Any]:
-    """A read-only tool that is called with these arguments before each question, for a model that cannot call it."""
+    """Make a read-only tool whose result the model gets before each question, for a model that cannot call it.
+
+    Ferrule calls it with these arguments.
+    """
     tool, arguments = as_tool(function), as_data(arguments)
     if not tool.readonly:
         raise FerruleError(f"{tool.name} would run without being asked, so it must be marked @tool(readonly=True).")

@@ -38,7 +38,10 @@ class CassetteError(FerruleError):
 
 
 class Cassette:
-    """Inside `with`, every model is replayed from the file or, with `record=True`, recorded to it. Tools really run."""
+    """A context manager that replays every model's replies from a file or, with `record=True`, records them.
+
+    Tools really run in both cases.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, record: bool = False) -> None:
         self.path, self.record = Path(path), record
