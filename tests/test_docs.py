@@ -1,6 +1,6 @@
 """Runs the manual's Python examples. A page's blocks share their names, and run from top to bottom.
 
-Every model in them is served by a stand-in that calls the first tool once and then answers. A block that cannot run
+Every model in them is served by a script that calls the first tool once and then answers. A block that cannot run
 here is fenced as `py`, not `python`, and is only compiled.
 """
 
@@ -63,7 +63,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_exists_and_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+    manual = "".join(page.read_text() for page in PAGES if page.name != "reference.md")
     for name in ferrule.__all__:
         assert getattr(ferrule, name).__name__ == name
         assert re.search(rf"\b{name}\b", manual), name

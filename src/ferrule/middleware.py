@@ -85,7 +85,7 @@ def _layer(function: Callable[..., Any], call_next: Handler[O, R], style: Callab
 def _style(function: Callable[..., Any], owner: object) -> Callable[..., Any]:
     if not any(inspect.iscoroutinefunction(each) for each in (function, inspect.unwrap(function))):
         return _call_sync
-    # A coroutine that awaits only `call_next` and `wait` runs under any driver as it stands.
+    # A coroutine that awaits only `call_next` and `wait` needs no event loop, and runs as it stands.
     return _call_async if getattr(owner, "needs_event_loop", True) else _call_directly
 
 

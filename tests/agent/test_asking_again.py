@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from ferrule import Agent, Budget, Limits, Model, ProviderError
-from tests.support.drivers import collect
 from tests.support.middleware import passing
+from tests.support.runs import collect
 from tests.support.script import Calls, failure
 
 BUSY = failure(503, "busy", {"retry-after": "0"})

@@ -6,8 +6,8 @@ from dataclasses import FrozenInstanceError, replace
 import pytest
 
 from ferrule import Agent, FerruleError, Limits, ProviderError, Reply, Request, TextDelta, ToolCall, tool
-from tests.support.drivers import collect, require_valid_history
 from tests.support.middleware import STYLES, passing
+from tests.support.runs import collect, require_valid_history
 from tests.support.script import Calls, Say, failure
 
 

@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from ferrule import Agent, Approve, CallRefusedError, Context, Result, ToolError, ToolRequest, tool
-from tests.support.drivers import require_valid_history
 from tests.support.middleware import STYLES, passing
+from tests.support.runs import require_valid_history
 from tests.support.script import Calls, Say
 
 

@@ -15,7 +15,7 @@ from ferrule import (
     Usage,
     register_provider,
 )
-from tests.support.drivers import collect
+from tests.support.runs import collect
 
 
 def weather(city: str) -> str:

@@ -132,7 +132,7 @@ def test_a_cookie_is_not_sent_back(server):
 
 
 @pytest.mark.parametrize("kind", [httpx2.Client, httpx2.AsyncClient])
-def test_the_callers_own_client_serves_every_driver(server, drive, kind):
+def test_the_callers_own_client_serves_sync_and_async_runs(server, drive, kind):
     client = kind(headers={"x-tenant": "north", "connection": "close"}, trust_env=False)
     server.play("One.", "Two.")
     agent = Agent(server.model(http_client=client))

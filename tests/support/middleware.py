@@ -21,7 +21,7 @@ def written_with_def(method, behaviour, **attributes):
 
 def written_with_async_def(method, behaviour, **attributes):
     async def wrap(self, given, call_next):
-        await asyncio.sleep(0.001)  # It needs a real event loop, whatever the driver.
+        await asyncio.sleep(0.001)  # It needs a real event loop, even in a sync run.
         steps, outcome, failed = behaviour(given), None, False
         try:
             while True:

@@ -9,7 +9,7 @@ from ferrule.agent.state import RunState
 
 
 class RunInfo:
-    """Given to a middleware's `for_run`, which returns the middleware to use for this one run.
+    """The facts about a run that a middleware's `for_run` method is given as the run begins.
 
     It has the run's `id`, its `chat_id`, the `agent`'s name, the agent's `model`, and the run's `context`.
     """
@@ -26,5 +26,5 @@ class RunInfo:
         return redactor.data(value, keys, longest)
 
     def has_tool(self, name: str) -> bool:
-        """Whether the name is a tool's, offered or denied, and not one that the model made up."""
+        """Whether the agent has a tool of this name, even a denied one. False for a name that the model made up."""
         return self._state.toolbox.knows(name)

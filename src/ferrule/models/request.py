@@ -64,7 +64,7 @@ class Attempts:
 class Request(Operation):
     """What a model is asked in one step. Middleware passes on a changed copy, which `replace` makes.
 
-    `messages` is the conversation so far, `instructions` the system prompt, `tools` the tools on offer, `model` the
+    `messages` is the conversation so far, `instructions` the system prompt, `tools` the available tools, `model` the
     `Model` that will be asked, and `context` what the caller passed as `context=`.
     """
 
@@ -126,6 +126,7 @@ class Request(Operation):
         self.attempts.made += 1
 
     def raise_if_cancelled(self) -> None:
+        """End the work on this request if its run was cancelled. A slow backend should call it between pieces."""
         if self.cancelled:
             raise RequestCancelled
 

@@ -26,7 +26,7 @@ _Fields = dict[str, tuple[Place, Any]]  # Each key's place in the file, and its 
 
 
 def load_scenarios(path: str | os.PathLike[str]) -> list[Scenario]:
-    """From a YAML, JSON or Python file, or from the scenario files under a folder."""
+    """Read the scenarios in a YAML, JSON or Python file, or in all the scenario files under a folder."""
     path = Path(path)
     if path.is_dir():
         return [

@@ -22,7 +22,10 @@ class Verdict:
 
 @dataclass(slots=True)
 class Outcome:
-    """`messages` and `timeline` are plain dicts with secrets masked. `calls` are the real records."""
+    """What happened when a scenario ran, and whether it passed.
+
+    `messages` and `timeline` are plain dicts with secrets masked, while `calls` holds the real records.
+    """
 
     scenario: str
     model: str
@@ -43,6 +46,7 @@ class Outcome:
 
     @property
     def passed(self) -> bool:
+        """Whether the scenario ran without error and every check passed."""
         return self.status == "passed"
 
     @property
@@ -52,6 +56,7 @@ class Outcome:
 
     @property
     def tools_used(self) -> list[str]:
+        """The names of the tools that ran, in order of first use."""
         return list(dict.fromkeys(call.name for call in self.ran))
 
     @property
@@ -61,6 +66,7 @@ class Outcome:
         return "\n\n".join(filter(None, [self.error, *faults]))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the outcome as plain JSON data."""
         plain = ("scenario", "model", "scripted", "status", "error", "run_status", "total_turns", "steps")
         return {
             **{

@@ -12,7 +12,10 @@ from ferrule.testing.scenarios.simulation import simulate
 
 
 class Scenario(ScenarioDefinition):
-    """A conversation to try. It takes the keys of a scenario file, and also models, an agent and functions."""
+    """A conversation to try with an agent, and checks on what it does.
+
+    It takes the keys of a scenario file. Models, an agent and functions may be given as objects.
+    """
 
     def run(self, model: str | Model | None = None) -> Outcome:
         """Hold the conversation and check it. A failure of the model or of a check is in the outcome, not raised."""
@@ -22,9 +25,9 @@ class Scenario(ScenarioDefinition):
 
     @classmethod
     def from_chat(cls, chat: Any, tools: Iterable[Callable[..., Any]] = (), **fields: Any) -> Self:
-        """A chat, a run or a list of messages, with its results as mocks and its calls as checks."""
+        """Make a scenario from a chat, a run or a list of messages. Its results become mocks, and its calls checks."""
         return cls(**scenario_fields(chat, tools) | fields)
 
     def save(self, path: str | Path) -> None:
-        """Write it as a YAML file."""
+        """Write the scenario as a YAML file."""
         write_scenario(self, Path(path))
