@@ -146,6 +146,22 @@ def test_a_figure_stands_if_the_model_would_not_write_the_result_there(answer, r
     assert answer(result, replies).text == next(iter(replies))
 
 
+@pytest.mark.parametrize(
+    ("more", "distance", "kept"),
+    [
+        (" It is C0K0M4.", 2, True),
+        (" It is C0K0M4.", 6, False),
+        (" It is B1B1B1.", 2, False),
+        (" Anything else?", 2, False),
+        (" It is C0K0M4" + ", I think" * 9, 2, False),
+    ],
+)
+def test_an_answer_without_its_result_goes_on_only_if_the_model_soon_gives_it(answer, more, distance, kept):
+    reply = answer('{"code": "C0K0M4"}', {"It was sent.": 0, "It was sent." + more: distance})
+    assert (reply.text, reply.finish_reason) == ("It was sent." + more * kept, "stop")
+    assert reply.api_metadata.get("requoted_figures") == ([{"first": "", "kept": more}] if kept else None)
+
+
 def test_the_arguments_of_a_call_are_never_touched(answer):
     call = '<tool_call>\n{{"name": "look", "arguments": {{"x": "{}"}}}}\n</tool_call>'
     reply = answer("7006652", {call.format("7,006,665,2"): 0, call.format("7006652"): 1})

@@ -83,11 +83,9 @@ class LocalBackend:
         output = _Output(draft, settings.stop)
         written = 0
         draft.finish = "stop"
-        if request.output_schema is None and (figures := request.constraint.get("figures")):
-            passes = Requoter(context, prompt, sampler, vocabulary, figures, partial(_note_requoted, draft)).decode()
-        else:
-            passes = decode(context, prompt, sampler)
-        for tokens in passes:
+        figures = request.constraint.get("figures") if request.output_schema is None else None
+        requoter = Requoter(context, prompt, sampler, vocabulary, figures, room) if figures else None
+        for tokens in requoter.decode() if requoter else decode(context, prompt, sampler):
             kept = tokens[: room - written]
             written += len(kept)
             if output.add(vocabulary.decode_bytes([token for token in kept if token not in sampler.ends])):
@@ -100,6 +98,7 @@ class LocalBackend:
                 break
             yield True
         output.close()
+        draft.note("requoted_figures", *(requoter.requoted if requoter else ()))
         draft.count(output_tokens=written)
         # Only now: a pass that was broken off leaves the cache's layers at different lengths.
         with _borrowing:
@@ -114,10 +113,6 @@ class LocalBackend:
                 "Shorten the conversation, or offer fewer tools."
             )
         return min(wanted, window - prompt_tokens)
-
-
-def _note_requoted(draft: Draft, first: str, kept: str) -> None:
-    draft.note("requoted_figures", {"first": first, "kept": kept})
 
 
 def _borrow(loaded: Loaded, prompt: list[int]) -> Context:

@@ -3,12 +3,13 @@
 A small model can copy 7006652, but garbles it once it has begun "7,". So each figure is held back until it is whole.
 If it looks like a misquoted result, decoding goes back to the token where the two part, and the model scores the
 result in its place. The result is taken only if its digits are then the ones that the model would write.
+Likewise, an answer that ends without its result is kept going only if the model then gives it.
 """
 
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -28,20 +29,23 @@ _CHARACTERS_AFTER = 5
 # A space, a sign and a currency symbol come before anything shows that a figure has begun.
 _TOKENS_HELD = 4
 _MOST_TRIES = 3
+_MOST_TOKENS_TO_GO_ON = 32
 # In nats. A model that meant another figure is far more reluctant than this to write the result's digits.
 _LEEWAY_FOR_DIGITS = 1.5
+_LEEWAY_TO_GO_ON = 4.0
 
 
 @dataclass
 class Requoter:
-    """Writes one reply. `report` is told of each figure that was taken back, and what took its place."""
+    """Writes one reply."""
 
     context: Context
     prompt: list[int]
     sampler: Sampler
     vocabulary: LLTokenizer
     figures: Figures
-    report: Callable[[str, str], None]
+    room: int  # The most tokens that the reply may have.
+    requoted: list[dict[str, str]] = field(default_factory=list)  # What was taken back, and what took its place.
     _tokens: list[int] = field(default_factory=list)
     _sent: int = 0
     _checked: int = 0  # In characters.
@@ -49,6 +53,15 @@ class Requoter:
 
     def decode(self) -> Generator[list[int]]:
         """As `decoding.decode`, a few tokens behind."""
+        for _ in self._write():
+            yield self._release()
+        answer = self._answer()
+        if answer and len(self._tokens) < self.room and self.figures.are_left_out(answer):
+            yield from self._try_going_on()
+        yield self._tokens[self._sent :]
+
+    def _write(self) -> Generator[None]:
+        """Adds tokens until the reply ends. Yields after each pass."""
         done = False
         while not done:
             # A check may move the cache or the grammar, and then decoding starts again from the tokens that stand.
@@ -57,14 +70,45 @@ class Requoter:
                 self._tokens += new
                 moved = yield from self._check()
                 done = self._is_done()
-                yield self._release(done)
+                yield
                 if moved:
                     break
+
+    def _answer(self) -> str:
+        """The reply's text, if it is finished and only words."""
+        text = self._bytes(self._tokens[:-1]).decode(errors="replace")
+        return text if self._tokens[-1] in self.sampler.ends and not _MAY_BE_A_CALL.search(text) else ""
+
+    def _try_going_on(self) -> Generator[list[int]]:
+        """Has the model write a little more in place of its ending, which stands unless that brings the result."""
+        ended, said = self._tokens, self._tokens[:-1]
+        yield from ([] for _ in self._rewind(said))
+        logits = self.context.feed((self.prompt + said)[len(self.context.tokens) :])[0]
+        others = logits.copy()
+        others[list(self.sampler.ends)] = -np.inf
+        if logits.max() - others.max() > _LEEWAY_TO_GO_ON:
+            return
+        self.sampler.restart(said)
+        self._tokens, requoted = [*said, self.sampler.pick(others)], list(self.requoted)
+        most = min(len(said) + _MOST_TOKENS_TO_GO_ON, self.room)
+        for _ in self._write():
+            if len(self._tokens) > most:
+                break
+            yield []
+        if len(self._tokens) <= most and self.figures.are_quoted(answer := self._answer()):
+            self.requoted.append({"first": "", "kept": answer[len(self._bytes(said).decode(errors="replace")) :]})
+        else:
+            self._tokens, self.requoted = ended, requoted
+
+    def _rewind(self, tokens: list[int]) -> Generator[None]:
+        """Leaves the cache one pass short of the reply that these tokens begin."""
+        self.context.keep(self.context.shared(self.prompt + tokens))
+        yield from (None for _ in self.context.catch_up(self.prompt + tokens))
 
     def _is_done(self) -> bool:
         return bool(self._tokens) and self.sampler.is_done(self._tokens[-1])
 
-    def _check(self) -> Generator[list[int], None, bool]:
+    def _check(self) -> Generator[None, None, bool]:
         """Looks at each figure that is now whole. True if the model was asked about one."""
         text, asked = self._text(), False
         for start, figure in self._unchecked(text):
@@ -74,7 +118,7 @@ class Requoter:
                 asked = True
                 if (yield from self._try(text[:start], suggestion)):
                     self._tries[start] += 1
-                    self.report(figure.text, suggestion.text)
+                    self.requoted.append({"first": figure.text, "kept": suggestion.text})
                     return True
             self._checked = start + len(figure.text)
         return asked
@@ -84,7 +128,7 @@ class Requoter:
         call = _MAY_BE_A_CALL.search(text, after_thought)
         return list(find_figures(text[: call.start()] if call else text, max(self._checked, after_thought)))
 
-    def _try(self, before: str, suggestion: Suggestion) -> Generator[list[int], None, bool]:
+    def _try(self, before: str, suggestion: Suggestion) -> Generator[None, None, bool]:
         """Puts the suggestion after `before`, in place of all that follows, if the model agrees."""
         first = self._first_token(before)
         head = _encoded(before)[len(self._bytes(self._tokens[:first])) :]
@@ -92,8 +136,7 @@ class Requoter:
         fork = next((at for at, pair in enumerate(zip(tokens, self._tokens, strict=False)) if len({*pair}) > 1), None)
         if fork is None or fork < self._sent:
             return False
-        self.context.keep(self.context.shared(self.prompt + tokens[:fork]))
-        yield from self.context.catch_up(self.prompt + tokens[:fork])
+        yield from self._rewind(tokens[:fork])
         *rows, after = self.context.feed((self.prompt + tokens)[len(self.context.tokens) :], len(tokens) - fork + 1)
         if not self._agrees(rows, tokens[fork:], suggestion) or self._is_digit(int(after.argmax())):
             return False
@@ -116,12 +159,10 @@ class Requoter:
     def _is_digit(self, token: int) -> bool:
         return self._bytes([token])[:1].isdigit()
 
-    def _release(self, done: bool) -> list[int]:
-        end = len(self._tokens)
-        if not done:
-            text = self._text()
-            open_figures = [self._first_token(text[:start]) for start, _ in self._unchecked(text)]
-            end = max(self._sent, min([end - _TOKENS_HELD, *open_figures]))
+    def _release(self) -> list[int]:
+        text = self._text()
+        open_figures = [self._first_token(text[:start]) for start, _ in self._unchecked(text)]
+        end = max(self._sent, min([len(self._tokens) - _TOKENS_HELD, *open_figures]))
         released, self._sent = self._tokens[self._sent : end], end
         return released
 

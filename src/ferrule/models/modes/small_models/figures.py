@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from difflib import SequenceMatcher
+from itertools import takewhile
 
 from ferrule.models.backend import Request
 from ferrule.models.modes.small_models.numerals import Number, Time, find_figures
@@ -20,8 +21,9 @@ _LEAST_SIMILARITY = 0.7
 _MOST_SUGGESTIONS = 3
 # In nats: how much less likely than its first choice the model may find a token of a suggestion.
 _LEEWAY = 4.0
-_LEEWAY_IF_REGROUPED = 8.0
+_LEEWAY_WITH_SEPARATORS = 8.0
 _LEEWAY_FOR_SECONDS = 12.0  # A more exact time is never a wrong one.
+_WITH_DIGIT = re.compile(r"\b(?=[A-Za-z]*\d)[0-9A-Za-z]+", re.ASCII)
 _OTHER_HALF = str.maketrans("AaPp", "PpAa")
 
 
@@ -35,7 +37,9 @@ class Suggestion:
 class Figures:
     """The figures in a conversation's results, and those that it has from elsewhere."""
 
-    def __init__(self, results: Iterable[str], others: Iterable[str]) -> None:
+    def __init__(self, results: Iterable[str], others: Iterable[str], latest: str) -> None:
+        """`latest`: the results that the model has not yet answered."""
+        self._awaited = {word for word in _WITH_DIGIT.findall(latest) if len(word) >= _FEWEST_DIGITS}
         returned = _figures_in(results)
         known = [*returned, *_figures_in(others)]
         self._numbers = [each for each in returned if isinstance(each, Number) and each.magnitudes]
@@ -48,10 +52,19 @@ class Figures:
     def of(cls, request: Request) -> "Figures":
         # The model's earlier words are left out, or one misquotation would excuse the next.
         results = [each.content for each in reversed(request.messages) if each.role == "tool" and not each.is_error]
-        return cls(results, [request.instructions, *(each.content for each in request.messages if each.role == "user")])
+        others = [request.instructions, *(each.content for each in request.messages if each.role == "user")]
+        latest = takewhile(lambda each: each.role == "tool", reversed(request.messages))
+        return cls(results, others, "\n".join(each.content for each in latest if not each.is_error))
 
     def __bool__(self) -> bool:
         return bool(self._numbers or self._times)
+
+    def are_left_out(self, answer: str) -> bool:
+        """Whether the latest results have a long number or a code, and the answer has no digit at all."""
+        return bool(self._awaited) and not any(map(str.isdigit, answer))
+
+    def are_quoted(self, answer: str) -> bool:
+        return not self._awaited.isdisjoint(_WITH_DIGIT.findall(answer.replace(",", "")))
 
     def suggest(self, written: Number | Time) -> list[Suggestion]:
         """What may have been meant, likeliest first. Nothing, if the figure can be accounted for as it is."""
@@ -154,7 +167,7 @@ def _changes_unit(written: Number, result: Number) -> bool:
 def _leeway(written: Number, result: Number) -> float:
     if not written.magnitudes or (written.is_grouped and _start_alike(written, result)):
         return math.inf  # It is no number, or taking out its first separator decides no digit for the model.
-    return _LEEWAY_IF_REGROUPED if written.is_grouped else _LEEWAY
+    return _LEEWAY if written.body.isdigit() else _LEEWAY_WITH_SEPARATORS
 
 
 def _start_alike(written: Number, result: Number) -> bool:
