@@ -285,3 +285,13 @@ def test_a_reference_in_a_schema_is_never_fetched(server):
     with pytest.raises(FerruleError, match="never fetched"):
         Tool.from_schema("f", "", {"properties": {"a": {"$ref": f"{server.url}/v1/chat/completions"}}})
     assert not server.requests
+
+
+def test_a_typed_dict_is_left_as_it_was_written():
+    def plan(span: Span | None) -> str:
+        return span["start"].isoformat()
+
+    before = dict(vars(Span)), type(Span)
+    made = tool(plan)
+    assert "start" in str(made.parameters)
+    assert (dict(vars(Span)), type(Span)) == before
