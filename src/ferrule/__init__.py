@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from ferrule.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from ferrule.agent.agent import Agent
+    from ferrule.agent.agent import Agent, Handoff
     from ferrule.agent.chat import Chat
     from ferrule.agent.definitions import load_agents
+    from ferrule.agent.guardrails import Guardrail
     from ferrule.agent.hooks import Hooks
     from ferrule.agent.run_info import RunInfo
     from ferrule.errors import (
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         FerruleError,
         NetworkError,
         NoSuchChatError,
+        NotApproverError,
         OutcomeUnknownError,
         OverloadedError,
         ProviderError,
@@ -36,13 +38,15 @@ if TYPE_CHECKING:
         ArgumentDelta,
         CallFinished,
         CallStarted,
+        HandedOff,
+        PartialOutput,
         ReasoningDelta,
         StepFinished,
         TextDelta,
         ToolProgress,
     )
     from ferrule.limits import Budget, Limits
-    from ferrule.messages import CallRecord, Image, Message, Reply, ToolCall
+    from ferrule.messages import Approval, CallRecord, Image, Message, Reply, ToolCall
     from ferrule.models.backend import Backend
     from ferrule.models.dialects import parse_calls
     from ferrule.models.model import Model
@@ -66,6 +70,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "AgentEvent",
+    "Approval",
     "Approve",
     "ArgumentDelta",
     "AuthenticationError",
@@ -82,6 +87,9 @@ __all__ = [
     "ContextTooLongError",
     "Deny",
     "FerruleError",
+    "Guardrail",
+    "HandedOff",
+    "Handoff",
     "Hooks",
     "Image",
     "Limits",
@@ -90,8 +98,10 @@ __all__ = [
     "ModelSettings",
     "NetworkError",
     "NoSuchChatError",
+    "NotApproverError",
     "OutcomeUnknownError",
     "OverloadedError",
+    "PartialOutput",
     "Policy",
     "ProviderError",
     "QuotaError",
@@ -125,16 +135,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "agent.agent": "Agent",
+    "agent.agent": "Agent Handoff",
+    "agent.guardrails": "Guardrail",
     "agent.chat": "Chat",
     "agent.run_info": "RunInfo",
     "agent.hooks": "Hooks",
     "errors": "AuthenticationError BadRequestError ContextTooLongError FerruleError NetworkError OverloadedError "
-    "CallRefusedError OutcomeUnknownError "
+    "CallRefusedError NotApproverError OutcomeUnknownError "
     "ChatBusyError NoSuchChatError ProviderError QuotaError RateLimitError StoreError ToolError",
-    "events": "AgentEvent ArgumentDelta CallFinished CallStarted ReasoningDelta StepFinished TextDelta ToolProgress",
+    "events": "AgentEvent ArgumentDelta CallFinished CallStarted HandedOff PartialOutput ReasoningDelta "
+    "StepFinished TextDelta ToolProgress",
     "limits": "Budget Limits",
-    "messages": "CallRecord Image Message Reply ToolCall",
+    "messages": "Approval CallRecord Image Message Reply ToolCall",
     "models.dialects": "parse_calls",
     "models.model": "Model",
     "run": "Run",

@@ -25,6 +25,10 @@ class OutcomeUnknownError(ToolError):
     job: Any = None  # A future that is done once the tool has really ended.
 
 
+class NotApproverError(FerruleError):
+    """A decision came from someone who may not make it, or had no name. The call is still pending."""
+
+
 class StoreError(FerruleError):
     """The journal could not be read or written."""
 

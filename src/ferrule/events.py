@@ -1,7 +1,7 @@
 """What a stream yields before its last item, which is the `Run` or the `Reply`."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ferrule.messages import CallRecord, Reply
 
@@ -58,6 +58,22 @@ class StepFinished:
 
     step: int
     reply: Reply
+    agent: str | None = None  # Which one spoke, where agents hand the conversation to each other.
+
+
+@dataclass(slots=True)
+class HandedOff:
+    """The agent `source` has handed the conversation to the agent `target`, which speaks from here on."""
+
+    source: str
+    target: str
+
+
+@dataclass(slots=True)
+class PartialOutput:
+    """As much of a typed answer as has been written, as plain data. It has not been validated yet."""
+
+    value: Any
 
 
 @dataclass(slots=True)
@@ -66,8 +82,10 @@ class AgentEvent:
 
     call_id: str
     agent: str
-    event: TextDelta | ReasoningDelta | ArgumentDelta | StepFinished
+    event: TextDelta | ReasoningDelta | ArgumentDelta | PartialOutput | StepFinished | HandedOff
 
 
 Delta: TypeAlias = TextDelta | ReasoningDelta | ArgumentDelta
-Event: TypeAlias = Delta | CallStarted | ToolProgress | CallFinished | StepFinished | AgentEvent
+Event: TypeAlias = (
+    Delta | PartialOutput | CallStarted | ToolProgress | CallFinished | StepFinished | HandedOff | AgentEvent
+)

@@ -30,6 +30,8 @@ class Limits:
     repeats: int = 2
     agent_depth: int = 5
     requests_per_step: int = 20
+    rule_seconds: float = 10
+    handoffs: int = 6
 
     def __post_init__(self) -> None:
         _require_positive(self)

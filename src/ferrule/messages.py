@@ -7,6 +7,7 @@ import re
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from ferrule.errors import FerruleError
@@ -137,6 +138,32 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
+class Approval:
+    """Who may decide on a call and, once it is decided, who did. Times are ISO 8601 text in UTC.
+
+    `approvers` is None if anyone may decide, and empty if a function says who may. `changed` holds each argument that
+    the approver changed, as `{"from": ..., "to": ...}`.
+    """
+
+    asked: str | None = None
+    expires: str | None = None
+    approvers: tuple[str, ...] | None = None
+    decision: Literal["approved", "denied", "expired"] | None = None
+    by: str | None = None
+    decided: str | None = None
+    changed: dict[str, Any] | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether the time for a decision is over."""
+        return self.expires is not None and self.expires <= timestamp()
+
+
+def timestamp(seconds_from_now: float = 0) -> str:
+    return (datetime.now(UTC) + timedelta(seconds=seconds_from_now)).isoformat(timespec="milliseconds")
+
+
+@dataclass(frozen=True, slots=True)
 class CallRecord:
     """What became of one call. `name` and `arguments` are as repaired; `result` is what the tool returned."""
 
@@ -157,6 +184,14 @@ class CallRecord:
     # Stored formats hold these two as words, in `error` and `repairs`.
     refused: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})  # Nothing ran.
     edited: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})  # By whoever approved.
+    approval: Approval | None = field(default=None, repr=False)
+    first_id: str | None = field(default=None, repr=False)  # If it is made again, after waiting while the chat went on.
+
+    @property
+    def waits_for_approver(self) -> bool:
+        """Whether the call is pending, only its tool's `approvers` may decide, and their time is not over."""
+        approval = self.approval if self.state == "needs_approval" else None
+        return approval is not None and approval.approvers is not None and not approval.has_expired
 
     @property
     def ran(self) -> bool:

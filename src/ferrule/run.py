@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from operator import itemgetter
+from typing import Any, Generic, Literal, TypeAlias
+
+from typing_extensions import TypeVar
 
 from ferrule import exact_json
 from ferrule.copies import detached
@@ -12,11 +16,14 @@ from ferrule.errors import FerruleError
 from ferrule.lazy import adapter_for
 from ferrule.messages import CallRecord, Message, as_stored
 from ferrule.plain_data.convert import as_data
+from ferrule.plain_data.display import display_as_data, display_from_data
 from ferrule.usage import Usage
 
 Status: TypeAlias = Literal["done", "paused", "limit", "refused", "cancelled"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+Answer = TypeVar("Answer", default=Any, covariant=True)
 
 
 @dataclass(slots=True)
@@ -33,6 +40,7 @@ class Progress:
     outcomes: set[str] = field(default_factory=set)  # Digests of each call with its result.
     asking: Usage = field(default_factory=Usage)  # Of the latest reply.
     step_is_open: bool = False  # Its results are not yet part of the history.
+    handoffs: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +54,7 @@ class Compaction:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Run(Generic[Answer]):
     """The outcome of one question: the answer, and every call that was made for it.
 
     `messages` is the whole conversation, while `calls` and `usage` cover only this run. `interrupted` is true if the
@@ -56,7 +64,7 @@ class Run:
     text: str
     status: Status
     reason: str | None = None
-    output: Any = None
+    output: Answer = None  # type: ignore[assignment]  # None unless the run is done.
     calls: list[CallRecord] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     messages: list[Message] = field(default_factory=list, repr=False)
@@ -68,21 +76,26 @@ class Run:
     inner: dict[str, Run] = field(default_factory=dict, repr=False)  # Specialists' runs, by unfinished call.
     compaction: Compaction = field(default_factory=Compaction, repr=False)
     interrupted: bool = field(default=False, repr=False, compare=False, metadata={"exclude": True})
+    waiting: list[CallRecord] = field(default_factory=list, repr=False)  # Still pending, though the chat has gone on.
+    guardrail_audits: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
     @property
     def pending(self) -> list[CallRecord]:
-        """The calls that wait for a decision."""
-        waiting = []
-        for call in self.unfinished:
-            call = replace(call, arguments=detached(call.arguments))  # Changing what is shown decides nothing.
-            waiting += [call] if call.state in ("needs_approval", "needs_result") else []
-            waiting += [beneath(call, own) for own in self.inner[call.id].pending] if call.id in self.inner else []
-        return waiting
+        """The calls that wait for a decision, those of earlier runs in this chat included."""
+        return [
+            each for call in (*self.waiting, *self.unfinished) for each in pending_in(call, self.inner.get(call.id))
+        ]
+
+    @property
+    def agent(self) -> str | None:
+        """The name of the agent that has the conversation, or None if there are no hand-offs."""
+        return active_agent(self.messages)
 
     @property
     def audits(self) -> list[dict[str, Any]]:
-        """The audit of each finished call, with secrets masked."""
-        return [call.audit for call in self.calls]
+        """The audit of each finished call and of each guardrail's decision, with secrets masked."""
+        audits = [call.audit for call in self.calls]
+        return sorted([*self.guardrail_audits, *audits], key=itemgetter("time")) if self.guardrail_audits else audits
 
     @property
     def history_length(self) -> int:
@@ -105,7 +118,9 @@ class Run:
         return exact_json.dumps({"version": FORMAT_VERSION, **fields}, default=_as_json)
 
     def _plain(self) -> Run:
-        calls = [replace(call, result=as_data(call.result), display=as_data(call.display)) for call in self.calls]
+        calls = [
+            replace(call, result=as_data(call.result), display=display_as_data(call.display)) for call in self.calls
+        ]
         inner = {id: run._plain() for id, run in self.inner.items()}
         return replace(self, output=as_data(self.output), calls=calls, inner=inner, context=None)
 
@@ -123,13 +138,27 @@ class Run:
         return run._as_stored()
 
     def _as_stored(self) -> Run:
-        calls, unfinished = (list(map(as_stored, records)) for records in (self.calls, self.unfinished))
+        calls = [replace(as_stored(call), display=display_from_data(call.display)) for call in self.calls]
+        unfinished, waiting = (list(map(as_stored, records)) for records in (self.unfinished, self.waiting))
         inner = {id: run._as_stored() for id, run in self.inner.items()}
-        return replace(self, calls=calls, unfinished=unfinished, inner=inner)
+        return replace(self, calls=calls, unfinished=unfinished, waiting=waiting, inner=inner)
 
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def pending_in(call: CallRecord, inner: Run | None) -> list[CallRecord]:
+    """The call itself if it waits for a decision, or those of the specialist that works on it."""
+    if call.state in ("needs_approval", "needs_result"):
+        return [replace(call, arguments=detached(call.arguments))]  # Changing what is shown decides nothing.
+    return [beneath(call, own) for own in inner.pending] if inner else []
+
+
+def active_agent(messages: Sequence[Message]) -> str | None:
+    """The history says so itself, and so every process and every copy of a chat agrees."""
+    names = (message.metadata.get("handoff") or message.metadata.get("agent") for message in reversed(messages))
+    return next((name for name in names if isinstance(name, str)), None)
 
 
 def beneath(call: CallRecord, own: CallRecord) -> CallRecord:

@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from ferrule.agent.runner import Runner
 from ferrule.errors import FerruleError
 from ferrule.events import Event
-from ferrule.run import Run
+from ferrule.run import Answer, Run
 
 if TYPE_CHECKING:
     from ferrule.store.journal import Writer
@@ -45,7 +45,7 @@ class ActiveRun:
             self.is_closed = True
 
 
-class AsyncEvents:
+class AsyncEvents(Generic[Answer]):
     """Leaving the loop cancels the run at once. A bare async generator would learn of it only some time later."""
 
     def __init__(self, events: AsyncGenerator[Event | Run], close: Callable[[], None]) -> None:
@@ -55,7 +55,7 @@ class AsyncEvents:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Event | Run:
+    async def __anext__(self) -> Event | Run[Answer]:
         return await self._events.__anext__()
 
     async def aclose(self) -> None:

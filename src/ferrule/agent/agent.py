@@ -3,32 +3,36 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack, cast
+
+from typing_extensions import TypeForm, TypeVar
 
 from ferrule.agent.active_run import AsyncEvents
 from ferrule.agent.approvals import bound_to
 from ferrule.agent.chat import Chat
-from ferrule.agent.config import AgentConfig, Instructions
+from ferrule.agent.config import AgentConfig, Instructions, Transfer
+from ferrule.agent.guardrails import Guardrail, read_guardrails
+from ferrule.agent.handoffs import as_team
 from ferrule.agent.hooks import HookSet
 from ferrule.agent.output import Output
 from ferrule.agent.subagents import Specialist, task_function
 from ferrule.errors import FerruleError
 from ferrule.events import Event
 from ferrule.limits import Budget, Limits
-from ferrule.messages import Prompt
+from ferrule.messages import Message, Prompt
 from ferrule.middleware import read_middleware
 from ferrule.models.history import History, read_history
 from ferrule.models.model import Model, as_model
-from ferrule.run import Run
+from ferrule.run import Answer, Run
 from ferrule.tools.decisions import Decisions
 from ferrule.tools.names import suggestion
 from ferrule.tools.options import Options
 from ferrule.tools.policy import Policy
-from ferrule.tools.provider import ToolProvider, Tools
+from ferrule.tools.provider import ToolProvider, Tools, listed
 from ferrule.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
@@ -37,13 +41,29 @@ if TYPE_CHECKING:
 Models: TypeAlias = str | Model | Sequence[str | Model]
 
 
-class Agent:
+Deps = TypeVar("Deps", default=Any, contravariant=True)
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """An entry for `handoffs=` with options. `description` tells the model when to transfer to this agent.
+
+    `history` is a function from the messages before the transfer to those that the agent is shown.
+    """
+
+    agent: Agent
+    _: KW_ONLY
+    description: str | None = None
+    history: Callable[[list[Message]], Iterable[Message]] | None = None
+
+
+class Agent(Generic[Deps, Answer]):
     """A model with tools. It is immutable, so one agent can serve many threads and tasks.
 
     Given several models, it falls back through them. The manual's page on agents explains each argument.
     """
 
-    __slots__ = ("_arguments", "_config")
+    __slots__ = ("_alone", "_arguments", "_config")
 
     def __init__(
         self,
@@ -52,7 +72,9 @@ class Agent:
         *,
         name: str = "agent",
         instructions: Instructions | None = None,
-        output: Any = None,
+        output: TypeForm[Answer] | None = None,
+        output_validator: Callable[..., Any] | None = None,
+        context_type: TypeForm[Deps] | None = None,
         tool_choice: str | None = None,
         parallel_tool_calls: bool | None = None,
         max_steps: int = 20,
@@ -63,6 +85,8 @@ class Agent:
         context_factory: Callable[[Chat], Any] | None = None,
         hooks: object = None,
         middleware: Sequence[object] = (),
+        guardrails: Sequence[Guardrail] = (),
+        handoffs: Sequence[Agent | Handoff] = (),
     ) -> None:
         given = dict(locals())
         models = _models(model)
@@ -74,7 +98,9 @@ class Agent:
         if not isinstance(budget, Budget | None) or not isinstance(limits, Limits | None):
             raise FerruleError("budget= takes a Budget or US dollars, and limits= takes a Limits.")
         bound, hook_set, middleware = models[0].binding, HookSet(hooks), read_middleware(middleware)
-        config = self._config = AgentConfig(
+        if not (output_validator is None or callable(output_validator)):
+            raise FerruleError("output_validator= takes a function of the answer, which returns None or a complaint.")
+        config = self._alone = AgentConfig(
             name=name,
             models=models,
             tool_provider=ToolProvider(bound.tools if tools is None else tools, policy),
@@ -89,9 +115,13 @@ class Agent:
             context_factory=context_factory,
             hooks=hook_set,
             middleware=(*middleware, *hook_set.middleware),
+            guardrails=read_guardrails(guardrails),
+            output_validator=output_validator,
+            handoffs=_transfers(handoffs),
         )
+        self._config = as_team(config)
         if not config.tool_provider.varies:
-            config.tool_provider.fixed.require_choice(config.tool_choice)
+            self._config.tool_provider.fixed.require_choice(config.tool_choice)
         del given["self"]
         # A copy shares what was opened or read here, and keeps the tools that came with the model.
         opened = {"model": models, "tools": config.tool_provider.entries, "store": config.store}
@@ -131,6 +161,16 @@ class Agent:
         """The arguments that the agent was made with, by name. Its `tools` are those before any policy applies."""
         return MappingProxyType(self._arguments)
 
+    @property
+    def team(self) -> list[AgentConfig]:
+        """This agent, with every specialist and hand-off target beneath it. Not a public name."""
+        found = [self._config]
+        for config in found:
+            tools = (tool for top in listed(config.tool_provider.entries) for tool in (top, *top.parts))
+            specialists = (tool.runner.config for tool in tools if isinstance(tool.runner, Specialist))
+            found += [each for each in dict.fromkeys([*config.team.values(), *specialists]) if each not in found]
+        return found
+
     def replace(self, **changes: Any) -> Self:
         """A copy with these arguments changed. This agent stays as it is."""
         for key in changes.keys() - self._arguments.keys():
@@ -156,8 +196,13 @@ class Agent:
         return made.derive(runner=Specialist(self._config), secrets=(*made.secrets, *inner_secrets))
 
     def chat(
-        self, id: str | None = None, *, context: Any = None, history: History | None = None, owner: str | None = None
-    ) -> Chat:
+        self,
+        id: str | None = None,
+        *,
+        context: Deps | None = None,
+        history: History | None = None,
+        owner: str | None = None,
+    ) -> Chat[Answer]:
         """Start a conversation or, with a store, open the one that has this id.
 
         If `owner` is given, a stored chat must belong to that owner.
@@ -169,10 +214,10 @@ class Agent:
         prompt: Prompt,
         *,
         history: History | None = None,
-        context: Any = None,
+        context: Deps | None = None,
         tool_choice: str | None = None,
         model: Models | None = None,
-    ) -> Run:
+    ) -> Run[Answer]:
         """Answer one question, calling tools as needed. No event loop is required.
 
         `model` replaces the agent's own models for this run, and `context` is passed to tools that take a `Context`.
@@ -184,10 +229,10 @@ class Agent:
         prompt: Prompt,
         *,
         history: History | None = None,
-        context: Any = None,
+        context: Deps | None = None,
         tool_choice: str | None = None,
         model: Models | None = None,
-    ) -> Run:
+    ) -> Run[Answer]:
         """The async form of `run`."""
         return await self._one_off(history, context, model).aask(prompt, tool_choice=tool_choice)
 
@@ -196,10 +241,10 @@ class Agent:
         prompt: Prompt,
         *,
         history: History | None = None,
-        context: Any = None,
+        context: Deps | None = None,
         tool_choice: str | None = None,
         model: Models | None = None,
-    ) -> Generator[Event | Run]:
+    ) -> Generator[Event | Run[Answer]]:
         """Answer one question, yielding events and then the `Run`. Leaving the loop cancels the run."""
         return self._one_off(history, context, model).stream(prompt, tool_choice=tool_choice)
 
@@ -208,26 +253,26 @@ class Agent:
         prompt: Prompt,
         *,
         history: History | None = None,
-        context: Any = None,
+        context: Deps | None = None,
         tool_choice: str | None = None,
         model: Models | None = None,
-    ) -> AsyncEvents:
+    ) -> AsyncEvents[Answer]:
         """The async form of `stream`, for `async for`."""
         return self._one_off(history, context, model).astream(prompt, tool_choice=tool_choice)
 
-    def resume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
+    def resume(self, run: Run, decisions: Decisions, *, context: Deps | None = None) -> Run[Answer]:
         """Continue a paused run, given a decision for each pending call's id.
 
         A run that was loaded from JSON needs its `context` again.
         """
         return self._paused(run, context).resume(bound_to(run, decisions))
 
-    async def aresume(self, run: Run, decisions: Decisions, *, context: Any = None) -> Run:
+    async def aresume(self, run: Run, decisions: Decisions, *, context: Deps | None = None) -> Run[Answer]:
         """The async form of `resume`."""
         return await self._paused(run, context).aresume(bound_to(run, decisions))
 
     def _one_off(self, history: History | None, context: Any, model: Models | None) -> Chat:
-        config = self._config if model is None else replace(self._config, models=_models(model))
+        config = self._config if model is None else as_team(replace(self._alone, models=_models(model)))
         return Chat(config, _start(history), context, is_private=True)
 
     def _paused(self, run: Run, context: Any) -> Chat:
@@ -235,6 +280,17 @@ class Agent:
             context = run.context
         # The journal decides, so that a run which is resumed twice runs its calls once.
         return Chat(self._config, _start(None) if self.store else run, context, run.chat_id or None, is_private=True)
+
+
+def _transfers(given: object) -> tuple[Transfer, ...]:
+    entries = (
+        [each if isinstance(each, Handoff) else Handoff(each) for each in given]
+        if isinstance(given, list | tuple)
+        else None
+    )
+    if entries is None or not all(isinstance(each.agent, Agent) for each in entries):
+        raise FerruleError("handoffs= takes a list of agents, or of Handoff(agent, ...).")
+    return tuple(Transfer(each.agent._alone, each.description, each.history) for each in entries)
 
 
 def _models(given: Models) -> tuple[Model, ...]:

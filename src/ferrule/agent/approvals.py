@@ -3,16 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from ferrule.agent.state import Ending, RunState, interrupted
-from ferrule.errors import FerruleError
+from ferrule.agent.guardrails import Screening
+from ferrule.agent.state import RunState, interrupted
+from ferrule.errors import FerruleError, NotApproverError, ToolError
 from ferrule.limits import Limits
-from ferrule.messages import CHANGED_BY, EDITED, CallRecord, Message, Reply, ToolCall
+from ferrule.messages import CHANGED_BY, EDITED, NOTHING_RAN, Approval, CallRecord, Message, Reply, ToolCall, timestamp
 from ferrule.plain_data.convert import as_data
 from ferrule.run import Run
 from ferrule.tools.decisions import Approve, Decisions, Deny
 from ferrule.tools.execution.request import ExecutionContext
+from ferrule.tools.permission import judged, may_decide
 from ferrule.tools.results import Result
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.toolbox import Call, approved_state
 
 
@@ -38,35 +42,36 @@ def bound_to(run: Run, decisions: Decisions) -> Decisions:
     return bound
 
 
-def resumed(run: Run, decisions: Decisions, blank: RunState) -> RunState:
-    """The paused run's state with the decisions applied. If one is at fault, this raises before anything has run."""
-    if run.status != "paused":
+def require_pending(run: Run, decisions: Decisions) -> None:
+    pending = {call.id: call for call in run.pending}
+    if run.status != "paused" and not (pending and decisions):
         instead = f"this one's status is {run.status!r}" if run.messages else "this chat has none"
         raise FerruleError(f"Only a paused run can be resumed, and {instead}.")
-    pending = {call.id: call for call in run.pending}
     if not isinstance(decisions, Mapping) or not decisions.keys() <= pending.keys():
         raise FerruleError(f"Pass a dict from the id of a pending call ({', '.join(pending)}) to its decision.")
     for id, then in decisions.shown.items() if isinstance(decisions, _Bound) else ():
         if id in decisions and (then.name, then.arguments) != (pending[id].name, pending[id].arguments):
             raise FerruleError(f"{id} is another call now than in this run. Decide on the chat's own pending calls.")
+
+
+async def resumed(run: Run, decisions: Decisions, blank: RunState, screening: Screening) -> RunState:
+    """The paused run's state with the decisions applied. If one is at fault, this raises before anything has run."""
+    require_pending(run, decisions)
     state = _rebuilt(run, blank)
-    unfinished = {record.id for record in run.unfinished}
+    state.guardrail_audits[:0] = run.guardrail_audits
     for index, call in enumerate(state.calls):
-        id = call.record.id
+        id, decision = call.record.id, decisions.get(call.record.id)
+        if call.record.state == "finished" or (call.record.waits_for_approver and id not in decisions):
+            continue
+        if id in decisions:
+            await _require_approver(call, decision, screening.caller)
+        call = await _checked_again(call.record, call.inner, state, screening.caller)
         if call.inner:
             own = {inner.id: f"{id}.{inner.id}" for inner in call.inner.pending}
             call = replace(call, decisions={inner: decisions[key] for inner, key in own.items() if key in decisions})
         elif id in decisions and call.record.state != "finished":
-            call = _decided(call, decisions[id], state.config.limits)
-        state.calls[index] = call
-        if call.record.state == "finished" and id in unfinished:
-            state.settle(index, call)
-    return state
-
-
-def dropped(run: Run, blank: RunState) -> RunState:
-    state = resumed(run, {}, blank)
-    state.stop(Ending("cancelled", "The user sent a new message instead of deciding."))
+            call = await _decided(call, decisions[id], state.config.limits, screening)
+        state.settle(index, call)
     return state
 
 
@@ -78,7 +83,7 @@ def _rebuilt(run: Run, blank: RunState) -> RunState:
     calls = [
         Call(records[id], blank.toolbox.find(records[id].name), content=results[id].content, images=results[id].images)
         if id in results
-        else _checked_again(records[id], run.inner.get(id), blank)
+        else Call(records[id], blank.toolbox.find(records[id].name), inner=run.inner.get(id))
         for id in (asked.id for asked in asking.tool_calls)
     ]
     return replace(
@@ -93,13 +98,30 @@ def _rebuilt(run: Run, blank: RunState) -> RunState:
         text=run.text,
         compaction=run.compaction,
         delegated={id: inner.usage for id, inner in run.inner.items()},
+        waiting=[Call(record, inner=run.inner.get(record.id)) for record in run.waiting],
     )
 
 
-def _checked_again(record: CallRecord, inner: Run | None, state: RunState) -> Call:
+async def _require_approver(call: Call, decision: object, caller: RuleCaller) -> None:
+    record, name = call.record, getattr(decision, "by", None)
+    is_restricted = record.approval is not None and record.approval.approvers is not None
+    # If the tool is not offered now, nobody can say who its approvers are.
+    allowed = await may_decide(name, call.tool, record, caller) if call.tool else not is_restricted
+    if record.state == "needs_approval" and not allowed:
+        who = f"{name!r:.80} may not decide" if name else "A decision needs a name, as in Approve(by=...), to count"
+        raise NotApproverError(f"{who} on this call to {record.name}. It is still pending.")
+
+
+async def _checked_again(record: CallRecord, inner: Run | None, state: RunState, caller: RuleCaller) -> Call:
     """The tools may have changed since the pause, and typed arguments are not saved."""
+    if record.state == "needs_approval" and record.approval and record.approval.has_expired:
+        return expired(Call(record, state.toolbox.find(record.name)))
     call = state.toolbox.check(ToolCall(record.id, record.name, record.arguments, record.repairs), state.config.limits)
-    call = replace(call, record=replace(call.record, edited=record.edited))
+    call = await judged(call, caller)
+    if record.state == "proposed":  # Its process died before its rules had answered.
+        return call
+    kept = replace(call.record, edited=record.edited, approval=record.approval, first_id=record.first_id)
+    call = replace(call, record=kept)
     if call.record.state != "finished" and (call.record.name, call.record.arguments) != (record.name, record.arguments):
         call = Call(record, call.tool).refused("the tool has changed since this call was made. Make the call again.")
     tool = None if call.record.state == "finished" else call.tool
@@ -113,12 +135,22 @@ def _checked_again(record: CallRecord, inner: Run | None, state: RunState) -> Ca
     return call.in_state("needs_approval" if record.state == "needs_approval" else approved_state(tool))
 
 
-def _decided(call: Call, decision: Approve | Deny | Result, limits: Limits) -> Call:
+def expired(call: Call) -> Call:
+    return _noted(call, decision="expired").refused("nobody approved this call in time, so it has expired.")
+
+
+async def _decided(call: Call, decision: Approve | Deny | Result, limits: Limits, screening: Screening) -> Call:
     record = call.record
     if isinstance(decision, Result):
-        return call.succeeded(decision)
+        try:
+            return call.succeeded(await screening.result(decision, replace(screening.caller, call_id=record.id)))
+        except ToolError as withheld:
+            return call.failed(str(withheld))
     if isinstance(decision, Deny):
-        return call.refused(f"the user denied this call. {decision.reason}".strip())
+        who = decision.by if record.waits_for_approver else "the user"
+        return _noted(call, decision="denied", by=decision.by).refused(
+            f"{who} denied this call. {decision.reason}".strip()
+        )
     if not isinstance(decision, Approve):
         raise FerruleError(f"The decision for {record.id} must be Approve(), Deny(reason) or Result(value).")
     if record.state == "needs_result":
@@ -126,11 +158,30 @@ def _decided(call: Call, decision: Approve | Deny | Result, limits: Limits) -> C
     assert call.tool is not None
     state = approved_state(call.tool)
     if decision.arguments is not None:
-        fit, keywords = call.tool.check(as_data(dict(decision.arguments)), limits)
-        repairs = (repair for repair in record.repairs if not repair.startswith(CHANGED_BY))  # These are new to it.
-        edited = replace(record, arguments=fit.value, repairs=(*repairs, EDITED), edited=True)
-        if problem := fit.problems[0] if fit.problems else call.tool.objection(keywords):
-            problem = replace(call, record=edited).redact(call.redact(problem))
-            raise FerruleError(f"The edited arguments for {record.name} do not fit: {problem}")
-        call = replace(call, record=edited, keywords=keywords)
-    return call.in_state(state)
+        call = await _edited(call, as_data(dict(decision.arguments)), limits, screening.caller)
+        await _require_approver(call, decision, screening.caller)  # They may be trusted with some amounts only.
+    before, after = record.arguments, call.record.arguments
+    changed = {
+        key: {"from": before.get(key), "to": after.get(key)}
+        for key in before | after
+        if before.get(key) != after.get(key)
+    }
+    return _noted(call, decision="approved", by=decision.by, changed=changed or None).in_state(state)
+
+
+async def _edited(call: Call, arguments: dict[str, Any], limits: Limits, caller: RuleCaller) -> Call:
+    assert call.tool is not None
+    record, (fit, keywords) = call.record, call.tool.check(arguments, limits)
+    repairs = (repair for repair in record.repairs if not repair.startswith(CHANGED_BY))  # These are new to it.
+    edited = replace(
+        call, record=replace(record, arguments=fit.value, repairs=(*repairs, EDITED), edited=True), keywords=keywords
+    )
+    if problem := fit.problems[0] if fit.problems else (await judged(edited.in_state("proposed"), caller)).record.error:
+        problem = edited.redact(call.redact(problem.removeprefix(f"{NOTHING_RAN}: ")))
+        raise FerruleError(f"The edited arguments for {record.name} do not fit: {problem}")
+    return edited
+
+
+def _noted(call: Call, **decision: Any) -> Call:
+    approval = replace(call.record.approval or Approval(), decided=timestamp(), **decision)
+    return replace(call, record=replace(call.record, approval=approval))

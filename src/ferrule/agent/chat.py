@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Mapping
+from concurrent.futures import Future
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -17,30 +18,30 @@ from contextlib import (
 )
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Generic, cast
 
 from ferrule.agent.active_run import ActiveRun, AsyncEvents
-from ferrule.agent.approvals import dropped, resumed
-from ferrule.agent.config import AgentConfig
-from ferrule.agent.recording import Recorder, if_plain
+from ferrule.agent.config import AgentConfig, overriding
+from ferrule.agent.guardrails import Screening
+from ferrule.agent.opening import Opening
+from ferrule.agent.recording import if_plain
 from ferrule.agent.runner import Runner
-from ferrule.agent.state import RunState
 from ferrule.errors import ChatBusyError, FerruleError
 from ferrule.events import Event
+from ferrule.logs import logging_for
 from ferrule.messages import CallRecord, Message, Prompt, user_message
 from ferrule.models.request import PrefixCache
-from ferrule.redaction import Redactor, members_of
-from ferrule.run import Run, new_id
+from ferrule.redaction import Redactor
+from ferrule.run import Answer, Run, new_id
 from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish, iterate, last
 from ferrule.tools.decisions import Decisions
+from ferrule.tools.rules.calling import RuleCaller
 
 if TYPE_CHECKING:
     from ferrule.store.journal import Writer
 
-_LONGEST_TITLE = 80
 
-
-class Chat:
+class Chat(Generic[Answer]):
     """A conversation, made by `Agent.chat`. It takes one question at a time.
 
     It has an `id` and an `owner`. `steer` and `cancel` may be called from any thread while it answers.
@@ -65,7 +66,9 @@ class Chat:
         self._is_private = is_private and config.context_factory is None
         self._inbox: deque[Message] = deque()
         self._prefix_cache = PrefixCache()
-        self._redactor = Redactor(config.tool_provider.patterns)
+        self._redactor = Redactor(
+            tuple(dict.fromkeys(p for each in config.team.values() or [config] for p in each.tool_provider.patterns))
+        )
         self._searched = 0  # So many messages, for secrets.
         self._lock = threading.RLock()
         self._active: ActiveRun | None = None
@@ -83,7 +86,7 @@ class Chat:
         return self._current().pending
 
     @property
-    def run(self) -> Run | None:
+    def run(self) -> Run[Answer] | None:
         """The latest run, or None if there is none yet.
 
         A run whose process died, or that is under way in another process, has the status `paused`.
@@ -91,29 +94,29 @@ class Chat:
         latest = self._current()
         return latest if latest.id else None
 
-    def ask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
-        """Answer a question. Any calls that were still waiting for a decision are cancelled."""
+    def ask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run[Answer]:
+        """Answer a question. Calls that were still pending are cancelled, unless they wait for their `approvers`."""
         return cast(Run, finish(last(self._begin(user_message(prompt), BLOCKING, tool_choice))))
 
-    async def aask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run:
+    async def aask(self, prompt: Prompt, *, tool_choice: str | None = None) -> Run[Answer]:
         """The async form of `ask`."""
         return cast(Run, await last(self._begin(user_message(prompt), ASYNCIO, tool_choice)))
 
-    def stream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> Generator[Event | Run]:
+    def stream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> Generator[Event | Run[Answer]]:
         """Answer a question, yielding events and then the `Run`. Given decisions in place of a prompt, it resumes."""
         return iterate(self._begin(_opening(prompt), BLOCKING, tool_choice, stream=True))
 
-    def astream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> AsyncEvents:
+    def astream(self, prompt: Prompt | Decisions, *, tool_choice: str | None = None) -> AsyncEvents[Answer]:
         """The async form of `stream`, for `async for`."""
         events = self._begin(_opening(prompt), ASYNCIO, tool_choice, stream=True)
         assert self._active is not None
         return AsyncEvents(events, self._active.close)
 
-    def resume(self, decisions: Decisions | None = None) -> Run:
-        """Continue a paused run with these decisions. With none, continue a run whose process died."""
+    def resume(self, decisions: Decisions | None = None) -> Run[Answer]:
+        """Go on with these decisions on pending calls. With none, continue a run whose process died."""
         return finish(self._resume(decisions, BLOCKING))
 
-    async def aresume(self, decisions: Decisions | None = None) -> Run:
+    async def aresume(self, decisions: Decisions | None = None) -> Run[Answer]:
         """The async form of `resume`."""
         return await self._resume(decisions, ASYNCIO)
 
@@ -132,6 +135,16 @@ class Chat:
         if latest.id == run_id:
             return self.resume() if latest.interrupted else latest
         return cast(Run, finish(last(self._begin(prompt, BLOCKING, run_id=run_id))))
+
+    async def screened(self, prompt: Message, runtime: Runtime) -> Message:
+        """As the guardrails leave it, for whoever shows or stores a prompt before it is asked. Not a public name."""
+        if not any(each.guardrails for each in self._config.team.values() or [self._config]):
+            return prompt
+        config, audits = self._config.speaking_after(await runtime.offload(lambda: self.messages)), list[Any]()
+        async with AsyncExitStack() as exits:
+            caller = await self._rule_caller(exits, runtime, Future())
+            said = await Screening(config.guardrails, caller, self._redactor, audits).message(prompt)
+        return replace(said, metadata=said.metadata | {"screened": audits}) if audits else said
 
     async def _resume(self, decisions: Decisions | None, runtime: Runtime) -> Run:
         # Whoever recovers a chat cannot know whether its process died just before the end or just after.
@@ -159,24 +172,21 @@ class Chat:
                 self._active.close()
             self._remember()
             active = self._active = ActiveRun(stream)
-            events = self._events(active, opening, runtime, tool_choice or self._config.tool_choice, run_id or new_id())
+            events = self._events(active, opening, runtime, tool_choice, run_id or new_id())
             active.events = weakref.ref(events)
             return events
 
     async def _events(
-        self, active: ActiveRun, opening: Message | Decisions, runtime: Runtime, tool_choice: str, run_id: str
+        self, active: ActiveRun, opening: Message | Decisions, runtime: Runtime, tool_choice: str | None, run_id: str
     ) -> AsyncGenerator[Event | Run]:
         if active.is_closed:
             return
         async with AsyncExitStack() as exits:
             try:
                 await self._hold(active, runtime, run_id)
-                context = await self._find_context(exits, runtime)
-                state, recorder = await self._open(opening, tool_choice, run_id, context, active.writer, runtime)
-                stop = None if self._is_private else active.stop
-                runner = Runner(state, runtime, context, active.stream, stop, recorder, self._prefix_cache)
-                await runner.check_decisions()
-                active.runner = runner
+                caller = await self._rule_caller(exits, runtime, active.stop)
+                with logging_for(chat_id=self.id, run_id=run_id if isinstance(opening, Message) else self._run.id):
+                    runner = active.runner = await self._open(active, opening, tool_choice, run_id, caller)
                 async with aclosing(runner.events()) as events:
                     async for event in events:
                         yield event
@@ -230,36 +240,39 @@ class Chat:
             writer.length = self._length or 0
 
     async def _open(
-        self,
-        opening: Message | Decisions,
-        tool_choice: str,
-        run_id: str,
-        context: Any,
-        writer: Writer | None,
-        runtime: Runtime,
-    ) -> tuple[RunState, Recorder | None]:
-        config, latest = self._config, self._run
-        toolbox = await config.tool_provider.toolbox(context, runtime)
-        toolbox.require_choice(tool_choice)
-        calls = (call for message in latest.messages[self._searched :] for call in message.tool_calls)
-        self._redactor.learn([members_of(context), *(call.arguments for call in calls)], toolbox.secret_keys)
-        self._searched = len(latest.messages)
-        state = RunState(config, toolbox, [], run_id, self._redactor, tool_choice, self.id, self._inbox)
-        if not isinstance(opening, Message):
-            return resumed(latest, opening, state), Recorder(writer, "", latest) if writer else None
-        if latest.status == "paused":
-            given_up = dropped(latest, state)
-            if writer:
-                Recorder(writer, "", latest).collect(given_up)
-            latest = given_up.snapshot()
-        state.messages = [*latest.messages, *(self._inbox.popleft() for _ in range(len(self._inbox))), opening]
-        state.compaction = replace(latest.compaction, result_chars=None)
-        if writer is None:
-            return state, None
-        kept = None if config.context_factory and self._context is None else if_plain(context)
-        begun = {"agent": config.name, "model": config.models[0].spec, "context": kept}
-        writer.title = " ".join(self._redactor.summary(opening.content, _LONGEST_TITLE).split())
-        return state, Recorder(writer, "", latest if writer.length else Run("", "done"), begun=begun)
+        self, active: ActiveRun, given: Message | Decisions, tool_choice: str | None, run_id: str, caller: RuleCaller
+    ) -> Runner:
+        config, context, writer = overriding.get()(self._config), caller.context, active.writer
+        kept = if_plain(context) if writer and not (config.context_factory and self._context is None) else None
+        opening = Opening(
+            config,
+            self._run,
+            run_id,
+            self.id,
+            tool_choice,
+            caller,
+            self._redactor,
+            self._inbox,
+            writer,
+            kept,
+            self._searched,
+        )
+        try:
+            state, recorder = await (
+                opening.for_message(given) if isinstance(given, Message) else opening.for_decisions(given)
+            )
+            stop = None if self._is_private else active.stop
+            runner = Runner(state, caller.runtime, context, active.stream, stop, recorder, self._prefix_cache)
+            await runner.check_decisions()
+        except BaseException:
+            if writer:  # A decision that is refused changes nothing.
+                writer.unwritten.clear()
+            raise
+        self._searched = len(self._run.messages)
+        return runner
+
+    async def _rule_caller(self, exits: AsyncExitStack, runtime: Runtime, stop: Future[None]) -> RuleCaller:
+        return RuleCaller(await self._find_context(exits, runtime), runtime, self._config.limits.rule_seconds, stop)
 
     async def _find_context(self, exits: AsyncExitStack, runtime: Runtime) -> Any:
         factory = self._config.context_factory

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -10,13 +9,14 @@ from itertools import takewhile
 from ferrule import exact_json
 from ferrule.agent.state import RunState
 from ferrule.errors import ContextTooLongError
+from ferrule.logs import logger
 from ferrule.messages import Message, Reply
 from ferrule.models.request import CallNext, PrefixCache, Request
 from ferrule.models.tokens import estimate_tokens
 from ferrule.run import Compaction
 from ferrule.tools.results import shorten
 
-log = logging.getLogger("ferrule.agent")
+log = logger("ferrule.agent")
 
 _NEARLY_FULL, _ROOMY = 0.8, 0.5  # Of the window. The gap keeps the prefix stable for many steps.
 _MOST_PREAMBLE = 0.25
@@ -120,7 +120,9 @@ class _Fitting:
         """In pieces, since the old turns need not fit in one request either. Each piece has a step's attempts."""
         summary, text, request = self.compaction.summary, "\n".join(map(_as_text, old)), self.request
         piece = max(room * 2, _SHORTEST_PIECE)  # Characters.
-        shared = {name: getattr(request, name) for name in ("model", "runtime", "stop", "deadline", "limits")}
+        shared = {
+            name: getattr(request, name) for name in ("model", "runtime", "stop", "deadline", "limits", "on_send")
+        }
         while text:
             earlier = f"Summary of what came before: {summary}\n\n" if summary else ""
             asked = [Message("user", f"{earlier}{text[:piece]}\n\nNow write the summary.")]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ferrule.agent.guardrails import Guardrail
 from ferrule.agent.hooks import HookSet
 from ferrule.agent.output import Output
 from ferrule.limits import Budget, Limits
+from ferrule.messages import Message
 from ferrule.models.model import Model
+from ferrule.run import active_agent
 from ferrule.tools.provider import ToolProvider
 
 if TYPE_CHECKING:
@@ -34,3 +38,22 @@ class AgentConfig:
     context_factory: Callable[[Any], Any] | None
     hooks: HookSet
     middleware: tuple[object, ...]
+    guardrails: tuple[Guardrail, ...] = ()
+    output_validator: Callable[..., Any] | None = None
+    handoffs: tuple[Transfer, ...] = ()
+    team: Mapping[str, AgentConfig] = field(default_factory=dict)  # Those that may get the conversation, by name.
+
+    def speaking_after(self, messages: Sequence[Message]) -> AgentConfig:
+        """An agent that has left the team has given the conversation back."""
+        return self.team.get(active_agent(messages) or "", self) if self.team else self
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    target: AgentConfig
+    description: str | None = None
+    history: Callable[[list[Message]], Iterable[Message]] | None = None
+
+
+# A test may swap every agent that runs in its context for a changed one.
+overriding: ContextVar[Callable[[AgentConfig], AgentConfig]] = ContextVar("ferrule_override", default=lambda same: same)

@@ -16,7 +16,9 @@ from ferrule.runtime import Runtime
 from ferrule.tools.execution.audit import audited
 from ferrule.tools.execution.execute import execute
 from ferrule.tools.execution.request import Report
+from ferrule.tools.permission import judged
 from ferrule.tools.provider import ToolProvider
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.toolbox import Call
 
 
@@ -40,7 +42,7 @@ async def call_directly(
         elif isinstance(news, CallRecord):
             nested.append(news)
 
-    call = toolbox.check(asked, limits)
+    call = await judged(toolbox.check(asked, limits), RuleCaller(context, runtime, limits.rule_seconds))
     await hooks.tell("on_tool_call", replace(call.record, state="started", error=None), runtime)
     stop: Future[None] = Future()
     try:

@@ -1,10 +1,11 @@
 """Starts a read-only call while the model is still writing the calls after it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from ferrule.agent.state import RunState
 from ferrule.events import ArgumentDelta
+from ferrule.logs import logging_for
 from ferrule.messages import CallRecord
 from ferrule.runtime import Job, first_done
 from ferrule.tools.arguments.parsing import read_call
@@ -19,8 +20,10 @@ _DISCARDED = "It was started early, but the reply that asked for it did not stan
 class EarlyStart:
     """A call is known to be whole once the model has moved on to the next, so the last one never starts early."""
 
-    def __init__(self, state: RunState, execution: Callable[[], ExecutionContext]) -> None:
-        self._state, self._execution = state, execution
+    def __init__(
+        self, state: RunState, execution: Callable[[], ExecutionContext], log_ids: Mapping[str, str | None]
+    ) -> None:
+        self._state, self._execution, self._log_ids = state, execution, log_ids
         self._begun: dict[int, tuple[Call, Job[Call]]] = {}
         self._latest: ArgumentDelta | None = None
         self._pieces: list[str] = []
@@ -68,7 +71,8 @@ class EarlyStart:
             is_placeholder = tool.signature.names and not call.record.arguments
             if call.record.state == "ready" and not (is_repeat or is_placeholder):
                 execution = self._execution()
-                self._begun[whole.index] = call, execution.runtime.spawn(execute(call, execution))
+                with logging_for(**self._log_ids):
+                    self._begun[whole.index] = call, execution.runtime.spawn(execute(call, execution))
         return True
 
 

@@ -52,6 +52,16 @@ class HookSet:
             both._functions = both._functions | found
         return both
 
+    def followed_by(self, other: "HookSet") -> "HookSet":
+        return other.including(
+            [
+                {name: hook}
+                for name, hooks in self._functions.items()
+                for hook in hooks
+                if hook not in other._functions.get(name, ())
+            ]
+        )
+
     def hears(self, name: str) -> bool:
         return name in self._functions
 

@@ -8,8 +8,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
+from ferrule.agent.request_log import RequestLog
 from ferrule.agent.state import RunState
 from ferrule.plain_data.convert import as_data
+from ferrule.plain_data.display import display_as_data
 from ferrule.run import Run
 from ferrule.store.entries import Entry, Kind, encode
 from ferrule.tools.toolbox import Call
@@ -34,6 +36,9 @@ class Recorder:
         self._earlier = {id(record): record for record in going_on.calls}
         self._usage, self._outcomes = going_on.usage, set(going_on.progress.outcomes)
         self._ending: object = ...
+        self._pending = earlier.pending, earlier.waiting
+        self._guardrail_audits, self._steps = len(going_on.guardrail_audits), going_on.steps
+        self.requests = RequestLog(writer.journal.parts)
 
     def collect(self, state: RunState, starting: Collection[int] = ()) -> bool:
         """`starting` are the calls that will run once this is written. False if nothing has changed."""
@@ -59,6 +64,14 @@ class Recorder:
             under_way = index in starting or (call.in_doubt and call.record.state == "ready")
             yield from self._call(call.in_state("started") if under_way else call, state)
         self._records, self._messages = len(state.records), len(state.messages)
+        yield from self.requests.entries(state, self._steps + 1)
+        self._steps = state.progress.steps
+        for audit in state.guardrail_audits[self._guardrail_audits :]:
+            self._guardrail_audits += 1
+            yield "guardrail", {"audit": audit}
+        if not self.lane and (pending := (state.pending, [call.record for call in state.waiting])) != self._pending:
+            self._pending = pending
+            yield "pending", {"calls": pending[0], "waiting": pending[1]}
         if state.compaction != self._compaction:
             self._compaction = state.compaction
             yield "compaction", state.compaction
@@ -68,7 +81,7 @@ class Recorder:
         if self._states.get(record.id) == record.state:
             return
         self._states[record.id] = record.state
-        plain = replace(record, result=as_data(record.result), display=as_data(record.display), audit={})
+        plain = replace(record, result=as_data(record.result), display=display_as_data(record.display), audit={})
         yield "call", {"record": plain, "content": call.content, "images": call.images}
         if record.state == "finished":
             asked = [] if record.parent else [(1 / max(len(state.reply.tool_calls), 1), state.progress.asking)]

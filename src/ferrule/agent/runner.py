@@ -7,32 +7,36 @@ import time
 from collections.abc import AsyncGenerator, Collection
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule.agent.approvals import Resumable
 from ferrule.agent.early_start import EarlyStart, adopted
+from ferrule.agent.guardrails import Screening
 from ferrule.agent.hooks import Hooks, event_copy
 from ferrule.agent.recording import Recorder
 from ferrule.agent.run_info import RunInfo
 from ferrule.agent.state import Ending, Notice, RunState
 from ferrule.agent.step import Asker
-from ferrule.agent.transitions import Ask, CloseStep, Start, next_action
+from ferrule.agent.transitions import Ask, CloseStep, Judge, Start, next_action
 from ferrule.errors import FerruleError
 from ferrule.events import AgentEvent, ArgumentDelta, Event
+from ferrule.logs import logger, logging_for
 from ferrule.messages import CallRecord, Reply
 from ferrule.models.request import PrefixCache, Request
 from ferrule.models.streaming import stream_reply
 from ferrule.run import Run
-from ferrule.runtime import Mailbox, Runtime
+from ferrule.runtime import Mailbox, Runtime, first_done
 from ferrule.tools.execution.execute import abandoned, execute
 from ferrule.tools.execution.request import ExecutionContext, Report
+from ferrule.tools.permission import judged
 from ferrule.tools.policy import Policy
 from ferrule.tools.provider import from_context
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call
 
-log = logging.getLogger("ferrule.agent")
+log = logger("ferrule.agent")
 
 CANCELLED = Ending("cancelled", "The run was cancelled.")
 
@@ -62,7 +66,7 @@ class Runner:
     watcher: Hooks | None = None
 
     def __post_init__(self) -> None:
-        self.config = self.state.config
+        self.config = self.state.config  # It lags behind the state's from a hand-off until the next step.
         self.lineage: list[Runner] = [self, *(self.lead.lineage if self.lead else ())]
         self.over = False
         self._origin = time.monotonic() - self.state.progress.seconds
@@ -71,6 +75,8 @@ class Runner:
         self._stop.add_done_callback(self._stopped.append)
         self._hooks = self.config.hooks
         self._middleware: list[object] = []
+        self._for_this_run: dict[int, object] = {}
+        self._log_ids = {"chat_id": self.lineage[-1].state.chat_id or None, "run_id": self.lineage[-1].state.id}
         self._running = self._unread_reports = 0
         self._early_start: EarlyStart | None = None
 
@@ -102,8 +108,7 @@ class Runner:
         self._mailbox: Mailbox[Any] = self.runtime.mailbox()
         self._stop.add_done_callback(self._mailbox.put)
         try:
-            self._take_middleware()
-            asker, instructions = Asker(state, self._middleware), await self._instructions()
+            await self._take_agent()
             while True:
                 await self._save()  # Whatever a reader or a hook is told is in the journal.
                 while state.notices:
@@ -114,10 +119,12 @@ class Runner:
                 state.progress.seconds = time.monotonic() - self._origin
                 action = (state.ending or CANCELLED) if self._stopped else next_action(state)
                 if isinstance(action, Ask):
-                    await self._begin_step(action)
-                    async with aclosing(self._ask(asker, instructions)) as deltas:
-                        async for delta in deltas:
-                            yield delta
+                    if await self._begin_step(action):
+                        async with aclosing(self._ask()) as deltas:
+                            async for delta in deltas:
+                                yield delta
+                elif isinstance(action, Judge):
+                    await self._judge(action.indexes)
                 elif isinstance(action, Start):
                     await self._start(action.indexes)
                 elif isinstance(action, CloseStep):
@@ -134,17 +141,31 @@ class Runner:
             self._record_last()
         await self._tell_end()
 
-    def _take_middleware(self) -> None:
+    @property
+    def screening(self) -> Screening:
+        caller = RuleCaller(self.context, self.runtime, self.config.limits.rule_seconds, self._stop)
+        own = Screening(self.state.config.guardrails, caller, self.state.redactor, self.state.guardrail_audits)
+        return own.under(self.lead.screening if self.lead else None)
+
+    async def _take_agent(self) -> None:
         """A lead's middleware goes around a specialist's own only if it asks to be inherited."""
+        self.config = config = self.state.config
         above = [
             each for lead in self.lineage[:0:-1] for each in lead.config.middleware if getattr(each, "inherited", False)
         ]
-        for each in {id(each): each for each in (*above, *self.config.middleware)}.values():
-            self._middleware.append(
-                each.for_run(RunInfo(self.state, self.context)) if hasattr(each, "for_run") else each
-            )
-        if watching := [*filter(None, [self.watcher]), *self._middleware]:
-            self._hooks = self._hooks.including(watching)
+        given = {id(each): each for each in (*above, *config.middleware)}
+        for key, each in given.items():
+            if key not in self._for_this_run:
+                self._for_this_run[key] = (
+                    each.for_run(RunInfo(self.state, self.context)) if hasattr(each, "for_run") else each
+                )
+        self._middleware = [self._for_this_run[key] for key in given]
+        # Whatever has seen part of the run hears of the rest.
+        watching = [*filter(None, [self.watcher]), *self._for_this_run.values()]
+        self._hooks = config.hooks.including(watching) if watching else config.hooks
+        if (screening := self.screening).guardrails:
+            self._middleware.append(screening)
+        self._asker, self._instructions = Asker(self.state, self._middleware), await self._read_instructions()
 
     def _execution(self) -> LeadContext:
         state, around = self.state, [each for each in self._middleware if hasattr(each, "wrap_tool")]
@@ -162,34 +183,47 @@ class Runner:
         if recorder:
             recorder.collect(self.state)
 
-    async def _instructions(self) -> str:
+    async def _read_instructions(self) -> str:
         given = self.config.instructions
         if not callable(given):
             return given
         return str(await from_context(given, "The instructions function", self.context, self.runtime) or "")
 
-    async def _begin_step(self, action: Ask) -> None:
+    async def _begin_step(self, action: Ask) -> bool:
+        """False if a guardrail has refused what the user added meanwhile."""
         state = self.state
         self._discard_early()
-        if self.config.tool_provider.varies:
-            state.toolbox = await self.config.tool_provider.toolbox(self.context, self.runtime, self.inherited)
-        known = len(state.messages)
+        if (is_handed_off := state.config is not self.config) or self.config.tool_provider.varies:
+            state.toolbox = await state.config.tool_provider.toolbox(self.context, self.runtime, self.inherited)
+        if is_handed_off:
+            await self._take_agent()
+        known, state.ending = len(state.messages), None
+        while state.inbox:
+            with logging_for(**self._log_ids):
+                state.take(await self.screening.message(state.inbox.popleft()))
+        if state.ending:
+            return False
         state.begin_step(action.last_because)
         if len(state.messages) > known:
             await self._save()
         while state.notices:
             await self._deliver(state.notices.popleft())
+        return True
 
-    async def _ask(self, asker: Asker, instructions: str) -> AsyncGenerator[Event]:
-        state, request = self.state, self._request(instructions)
+    async def _reply(self, request: Request) -> Reply:
+        with logging_for(**self._log_ids):
+            return await self._asker.ask(request)
+
+    async def _ask(self) -> AsyncGenerator[Event]:
+        state, request = self.state, self._request()
         # A hook must hear of a call before it runs, and a middleware may yet set the reply aside.
         may_start_early = self.stream and not (self._middleware or self._hooks.hears("on_tool_call"))
-        early = self._early_start = EarlyStart(state, self._execution) if may_start_early else None
+        early = self._early_start = EarlyStart(state, self._execution, self._log_ids) if may_start_early else None
         if not (self.stream or self.stop or request.deadline):  # Nothing can interrupt it, so it needs no job.
-            state.receive(await asker.ask(request))
+            state.receive(await self._reply(request))
             return
         try:
-            async with aclosing(stream_reply(asker.ask, request)) as events:
+            async with aclosing(stream_reply(self._reply, request)) as events:
                 async for event in events:
                     if self.over or (self._stopped and not isinstance(event, Reply)):
                         return
@@ -205,11 +239,11 @@ class Runner:
         for each in self.lineage:
             each.state.progress.seconds = time.monotonic() - each._origin
 
-    def _request(self, instructions: str) -> Request:
+    def _request(self) -> Request:
         state, config, time_left = self.state, self.config, self._time_left()
         return Request(
             tuple(state.messages),
-            instructions,
+            self._instructions,
             state.toolbox.tools,
             state.tool_choice,
             config.parallel_tool_calls,
@@ -218,6 +252,7 @@ class Runner:
             context=self.context,
             runtime=self.runtime,
             stop=self._stop,
+            on_send=self.recorder.requests.add if self.recorder else id,
             deadline=None if time_left is None else time.monotonic() + time_left,
             limits=config.limits,
             prefix_cache=self.prefix_cache,
@@ -225,6 +260,18 @@ class Runner:
             known_secrets=state.redactor.secrets,
             secret_keys=state.toolbox.secret_keys,
         )
+
+    async def _judge(self, indexes: list[int]) -> None:
+        """Side by side, so that a step waits only as long as its slowest rule."""
+        caller, calls = self._execution().rule_caller, self.state.calls
+        caller = replace(caller, seconds=min(caller.seconds, self._time_left() or caller.seconds))
+        with logging_for(**self._log_ids):
+            apart = [index for index in indexes[1:] if (tool := calls[index].tool) and not tool.inline]
+            jobs = {index: self.runtime.spawn(judged(calls[index], caller)) for index in apart}
+            for index in indexes:
+                if job := jobs.get(index):
+                    await first_done(self.runtime, job)
+                self.state.judge(index, job.result() if job else await judged(calls[index], caller))
 
     async def _start(self, indexes: list[int]) -> None:
         # Hooks and readers hear of a call before it runs, so that ending the run there leaves it unrun.
@@ -248,7 +295,8 @@ class Runner:
     async def _execute(self, index: int, call: Call, execution: ExecutionContext) -> None:
         try:
             job = self._early_start and self._early_start.take(call)
-            self._mailbox.put((index, await (adopted(job, call, execution) if job else execute(call, execution))))
+            with logging_for(**self._log_ids):
+                self._mailbox.put((index, await (adopted(job, call, execution) if job else execute(call, execution))))
         except BaseException:
             self._mailbox.put((index, abandoned(call, "was cancelled")))
             raise
@@ -276,11 +324,14 @@ class Runner:
             self.state.hear(news)
 
     async def _deliver(self, notice: Notice) -> Event | None:
-        if notice.hook == "on_tool_result" and log.isEnabledFor(logging.INFO):
+        is_logged = notice.hook == "on_tool_result" and log.isEnabledFor(logging.INFO)
+        if is_logged or self._hooks.hears(notice.hook):
             call = notice.subject
-            outcome = "succeeded" if call.success else "failed"
-            log.info("%r %s in %.0f ms", call.audit["tool_name"], outcome, call.duration_ms)
-        await self._hooks.tell(notice.hook, notice.subject, self.runtime)
+            with logging_for(**self._log_ids, call_id=call.id if isinstance(call, CallRecord) else None):
+                if is_logged:
+                    outcome = "succeeded" if call.success else "failed"
+                    log.info("%r %s in %.0f ms", call.audit["tool_name"], outcome, call.duration_ms)
+                await self._hooks.tell(notice.hook, notice.subject, self.runtime)
         return event_copy(notice.event) if self.stream else None
 
     async def _end(self, ending: Ending) -> None:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from ferrule import exact_json
 from ferrule.agent.config import AgentConfig
-from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, StepFinished, ToolProgress
+from ferrule.agent.guardrails import refusal_in
+from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, HandedOff, StepFinished, ToolProgress
 from ferrule.messages import CallRecord, Message, Reply, ToolCall
 from ferrule.models.view import with_unique_ids
 from ferrule.redaction import Redactor
-from ferrule.run import Compaction, Progress, Run, Status, attach_audits
+from ferrule.run import Compaction, Progress, Run, Status, attach_audits, pending_in
 from ferrule.tools.execution.audit import audited
 from ferrule.tools.execution.execute import abandoned
 from ferrule.tools.execution.request import Report
@@ -27,6 +28,7 @@ from ferrule.usage import Usage
 _MOST_CORRECTIONS = 3
 _LAST_STEP = "You cannot call any more tools for this question. Answer it now, as well as you can from what you have."
 _EMPTY = "Your reply was empty. Answer in words, or call a tool."
+_WAITING = "It is waiting for approval. Do not make the call again: you will be told the outcome when it comes."
 _MALFORMED = "Your reply could not be read, and nothing ran. Answer in words, or make a well-formed call."
 
 _spending = threading.Lock()  # Specialists on several threads add to one lead's account.
@@ -69,6 +71,8 @@ class RunState:
     lead: RunState | None = None  # Of a specialist, which works on the lead's call `lead_call`.
     lead_call: str = ""
     delegated: dict[str, Usage] = field(default_factory=dict)  # What specialists have spent on each call.
+    waiting: list[Call] = field(default_factory=list)  # Pending calls whose step is over.
+    guardrail_audits: list[dict[str, Any]] = field(default_factory=list)
     _announced: set[str] = field(default_factory=set, init=False)
 
     @cached_property
@@ -90,6 +94,18 @@ class RunState:
             yield state
             state = state.lead
 
+    @property
+    def speaker(self) -> str | None:
+        """The active agent's name, where there is more than one."""
+        return self.config.name if self.config.team else None
+
+    @property
+    def pending(self) -> list[CallRecord]:
+        at_rest = (call for call in (*self.waiting, *self.calls) if call.record.state not in ("ready", "started"))
+        return [
+            each for call in at_rest if call.record.state != "finished" for each in pending_in(call.record, call.inner)
+        ]
+
     def spend(self, usage: Usage, tokens: int) -> None:
         cost = usage.cost if any(state.config.budget.cost for state in self.lineage) else 0
         with _spending:
@@ -101,13 +117,17 @@ class RunState:
                 if state.lead:
                     state.lead.delegated[state.lead_call] = state.lead.delegated.get(state.lead_call, Usage()) + usage
 
+    def take(self, message: Message) -> None:
+        """From the user, as its guardrails have left it."""
+        if reason := refusal_in(message):
+            self.ending = Ending("refused", reason)
+        else:
+            self._add(message)
+
     def begin_step(self, last_because: str | None) -> None:
-        self.ending = None
-        while self.inbox:
-            self._add(self.inbox.popleft())
         self.last_step_because = last_because
         if last_because and self.toolbox.tools:
-            self._add(_hint(_LAST_STEP))
+            self._add(hint(_LAST_STEP))
         self.notices.append(Notice("on_new_message", "assistant"))
 
     def receive(self, reply: Reply) -> None:
@@ -117,20 +137,31 @@ class RunState:
         self.progress.steps += 1
         self.progress.asking = reply.usage
         self.reply, self.text, self._announced = reply, reply.text, set()
-        self.calls = [self._check(call, number) for number, call in enumerate(reply.tool_calls)]
+        self.calls = []
+        for asked in reply.tool_calls:
+            self.calls.append(self._unless_asked_already(self._check(asked)))
         self.redactor.secrets.update(secret for call in self.calls for secret in call.secrets)
-        if any(call.record.state != "finished" for call in self.calls):
-            self.progress.has_called, self.progress.corrections = True, 0
-        self.messages.append(reply.message)
+        self.messages.append(said_by(self.speaker, reply.message))
         if not self.calls:
             attach_audits(self.messages, self.progress, self.records)
         self.notices.append(Notice("on_end_message", self.messages[-1]))
         for index, call in enumerate(self.calls):
-            if call.record.state == "finished":
-                self.settle(index, call)
+            self._admit(index, call)
         if not self.calls:
             self.ending = self._judge_answer(reply)
-            self.notices.append(Notice("", event=StepFinished(self.progress.steps, reply)))
+            self.notices.append(Notice("", event=StepFinished(self.progress.steps, reply, self.speaker)))
+
+    def judge(self, index: int, call: Call) -> None:
+        """Its tool's rules have been asked."""
+        self._admit(index, self._unless_asked_already(call))
+
+    def defer(self, index: int) -> None:
+        """The call gets a result that says it is waiting, so that the chat can go on. It stays pending."""
+        call = self.calls[index]
+        self.waiting.append(replace(call.in_state("paused"), in_doubt=False) if call.inner else call)
+        self.settle(
+            index, call.failed(f"{call.record.name} has paused. {_WAITING}") if call.inner else call.refused(_WAITING)
+        )
 
     def announce(self, index: int) -> bool:
         """False if the call was announced already."""
@@ -151,7 +182,7 @@ class RunState:
             self.calls[index] = finished
             return
         self.announce(index)
-        self.calls[index] = finished = audited(finished, self.redactor)
+        self.calls[index] = finished = audited(finished, self.redactor, self.speaker)
         if finished.exception:
             self.notices.append(Notice("on_error", finished.exception))
         self.notices.append(Notice("on_tool_result", finished.record, CallFinished(finished.record)))
@@ -173,9 +204,13 @@ class RunState:
         calls, self.calls = self.calls, []
         for call in calls:
             self.records.append(call.record)
-            self._add(call.message)
-        self.notices.append(Notice("", event=StepFinished(self.progress.steps, self.reply)))
+            self._add(
+                replace(call.message, metadata={"handoff": target}) if (target := _target(call)) else call.message
+            )
+        self.notices.append(Notice("", event=StepFinished(self.progress.steps, self.reply, self.speaker)))
         self._note_repeats(calls)
+        for target in filter(None, map(_target, calls)):
+            self._hand_off(target)
         if final := next((call for call in calls if call.tool and call.tool.final and call.record.success), None):
             self.output, self.text, self.ending = final.record.result, final.content, Ending("done")
         elif self.last_step_because:
@@ -190,7 +225,7 @@ class RunState:
                 if call.record.state in ("started", "paused") or (call.in_doubt and call.record.state != "finished"):
                     # One that has been set going again is past the state that `inner` holds.
                     stopped = replace(call, inner=None) if call.record.state == "started" else call
-                    for record in Run("", "paused", unfinished=[call.record], inner=_inner([stopped])).pending:
+                    for record in pending_in(call.record, stopped.inner):
                         unrun = Call(record, call.tool).refused(f"the run ended first. {ending.reason}")
                         self.hear(audited(unrun, self.redactor).record)
                     self.settle(index, interrupted(stopped, "was cancelled"))
@@ -216,23 +251,49 @@ class RunState:
             context,
             self.id,
             self.chat_id,
-            _inner(self.calls),
+            _inner([*self.waiting, *self.calls]),
             self.compaction,
+            waiting=[call.record for call in self.waiting],
+            guardrail_audits=list(self.guardrail_audits),
         )
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
         self.notices += Notice("on_new_message", message.role), Notice("on_end_message", message)
 
-    def _check(self, asked: ToolCall, number: int) -> Call:
+    def _hand_off(self, target: str) -> None:
+        self.notices.append(Notice("", event=HandedOff(self.config.name, target)))
+        # A summary could tell the next agent what its view of the history leaves out.
+        self.config, self.compaction = self.config.team[target], Compaction()
+        self.progress.handoffs += 1
+
+    def _admit(self, index: int, call: Call) -> None:
+        if call.record.state not in ("proposed", "finished"):
+            self.progress.has_called, self.progress.corrections = True, 0
+        self.settle(index, call)
+
+    def _unless_asked_already(self, call: Call) -> Call:
+        record = call.record
+        for other in (each for state in self.lineage for each in state.pending) if record.waits_for_approver else ():
+            if other.waits_for_approver and (other.name, other.arguments) == (record.name, record.arguments):
+                return call.refused(f"the same call was made before. {_WAITING}")
+        return call
+
+    def _check(self, asked: ToolCall) -> Call:
         limits, choice = self.config.limits, self.tool_choice
-        if number >= limits.calls_per_step:
+        if len(self.calls) >= limits.calls_per_step:
             return Call.of(asked).refused(f"a step may make at most {limits.calls_per_step} calls.")
         if choice == "none":
             return Call.of(asked).refused("calls are not allowed now. Answer in words.")
         call = self.toolbox.check(asked, limits)
         if choice not in ("auto", "required", call.record.name):
             return call.refused(f"call {choice} first.")
+        if (
+            call.tool
+            and call.tool.hands_to
+            and any(each.tool and each.tool.hands_to and not each.record.refused for each in self.calls)
+        ):
+            return call.refused("the conversation can go to only one agent at a time.")
         return call
 
     def _judge_answer(self, reply: Reply) -> Ending | None:
@@ -248,7 +309,7 @@ class RunState:
         self.progress.corrections += 1
         if self.progress.corrections > _MOST_CORRECTIONS:
             return Ending("limit", f"The model was corrected {_MOST_CORRECTIONS} times in vain: {complaint}")
-        self._add(_hint(complaint))
+        self._add(hint(complaint))
         return None
 
     def _complaint(self, reply: Reply) -> str | None:
@@ -258,6 +319,8 @@ class RunState:
             return f"Call {'one of the tools' if choice == 'required' else choice} before you answer."
         if not reply.text.strip():
             return _EMPTY
+        if complaint := reply.api_metadata.get("complaint"):
+            return str(complaint)
         try:
             self.output = self.config.output and self.config.output.read(reply.text, self.config.limits)
         except InvalidError as error:
@@ -291,18 +354,25 @@ def _has_started_call(run: Run) -> bool:
     )
 
 
+def said_by(agent: str | None, message: Message) -> Message:
+    return replace(message, metadata=message.metadata | {"agent": agent}) if agent else message
+
+
+def _target(call: Call) -> str | None:
+    return call.tool.hands_to if call.tool and call.record.success else None
+
+
 def _inner(calls: list[Call]) -> dict[str, Run]:
     return {call.record.id: call.inner for call in calls if call.inner and call.record.state != "finished"}
 
 
-def _hint(text: str) -> Message:
-    return Message("user", text, metadata={"hint": True})
+def hint(text: str, **marks: str) -> Message:
+    return Message("user", text, metadata={"hint": True, **marks})
 
 
 def _refusal(reply: Reply) -> Ending:
-    return Ending(
-        "refused", f"The model or its provider refused ({reply.api_metadata.get('finish_reason', 'refusal')})."
-    )
+    by_provider = f"The model or its provider refused ({reply.api_metadata.get('finish_reason', 'refusal')})."
+    return Ending("refused", reply.api_metadata.get("guardrail", by_provider))
 
 
 def _digest(call: Call) -> str:

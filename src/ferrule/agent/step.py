@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
 from ferrule.agent.compaction import Compactor
+from ferrule.agent.output import Validating
+from ferrule.agent.partial_output import PartialOutputs
 from ferrule.agent.state import RunState
 from ferrule.copies import detached
 from ferrule.errors import FerruleError
@@ -27,8 +29,14 @@ class Asker:
 
     def __init__(self, state: RunState, middleware: Sequence[object]) -> None:
         self._state = state
-        self._fallback = Fallback(state.config.models)
-        self._own = chain([self._fallback, Compactor(state)], "wrap_model", self._ask_and_pay)
+        self._fallback, output, validator = (
+            Fallback(state.config.models),
+            state.config.output,
+            state.config.output_validator,
+        )
+        own = [self._fallback, Compactor(state), *([PartialOutputs(output)] if output else [])]
+        self._own = chain(own, "wrap_model", self._ask_and_pay)
+        self.ask = chain([Validating(output, validator)] if validator else [], "wrap_model", self._ask)
         wrapping = [each for each in middleware if hasattr(each, "wrap_model")]
         self._users = chain(wrapping, "wrap_model", self._beneath_users, self._checking) if wrapping else None
         self._models: dict[str, Model] = {}  # Those that a middleware has named by their specs.
@@ -36,7 +44,7 @@ class Asker:
         self._received: list[Reply] = []
         self._cache_in_use = threading.Lock()
 
-    async def ask(self, request: Request) -> Reply:
+    async def _ask(self, request: Request) -> Reply:
         request = replace(request, model=self._fallback.models[0])
         if self._users is None:
             return await self._own(request)

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from ferrule.agent.approvals import Resumable, resumed
-from ferrule.agent.config import AgentConfig
+from ferrule.agent.config import AgentConfig, overriding
+from ferrule.agent.guardrails import Screening
 from ferrule.agent.hooks import Hooks
 from ferrule.agent.recording import Recorder
 from ferrule.agent.runner import LeadContext, Runner
@@ -33,14 +34,16 @@ class Specialist(Resumable):
     async def __call__(self, call: Call, execution: LeadContext) -> Any:
         """The answer, or else the call as it failed or paused."""
         leads = execution.lead.lineage if execution.lead else []
-        if any(lead.config is self.config for lead in leads):
+        own = overriding.get()(self.config)
+        if any(lead.config in (own, *own.team.values()) for lead in leads):
             return call.refused(f"{call.record.name} is already working on this, and cannot call on itself.")
         if leads and len(leads) > (deepest := min(lead.config.limits.agent_depth for lead in leads)):
             return call.refused(f"agents may call agents at most {deepest} deep. Do this yourself.")
         if not call.keywords["task"].strip():
             return call.refused("the task is empty. Say what is wanted.")
         run = call.inner
-        for record in run.calls if run else ():  # After a crash, the lead may not have heard of them all.
+        # After a crash, the lead may not have heard of them all. If the chat has gone on, an earlier run has.
+        for record in run.calls if run and not call.record.first_id else ():
             _pass_up(call, execution, record)
         if run is None or run.status == "paused":
             try:
@@ -69,16 +72,23 @@ class Specialist(Resumable):
         return runner.snapshot()
 
     async def _runner(self, call: Call, execution: LeadContext) -> Runner:
-        config, lead, redactor = self.config, execution.lead, execution.redactor
+        lead, redactor = execution.lead, execution.redactor
+        config = overriding.get()(self.config).speaking_after(call.inner.messages if call.inner else ())
         toolbox = await config.tool_provider.toolbox(execution.context, execution.runtime, execution.policies)
         toolbox.require_choice(config.tool_choice)
         redactor.patterns = tuple(dict.fromkeys([*redactor.patterns, *config.tool_provider.patterns]))
         task, id = Message("user", call.keywords["task"]), idempotency_key(call, execution)
-        state = RunState(config, toolbox, [task], id, redactor, config.tool_choice)
+        state = RunState(config, toolbox, [], id, redactor, config.tool_choice)
+        screening = Screening(config.guardrails, execution.rule_caller, redactor, []).under(
+            lead.screening if lead else None
+        )
         if call.inner:
             earlier_calls = [asked.arguments for message in call.inner.messages for asked in message.tool_calls]
             redactor.learn(earlier_calls, toolbox.secret_keys)
-            state = resumed(call.inner, call.decisions or {}, state)
+            state = await resumed(call.inner, call.decisions or {}, state, screening)
+        else:
+            state.take(await screening.message(task))
+            state.notices.clear()
         if lead:
             state.lead, state.lead_call = lead.state, call.record.id
         pass_up = partial(_pass_up, call, execution)
@@ -86,7 +96,7 @@ class Specialist(Resumable):
             state,
             execution.runtime,
             execution.context,
-            stream=bool(lead and lead.stream),
+            stream=bool(lead and lead.stream and not lead.screening.checks("output")),
             stop=following(execution.stop),
             recorder=self._recorder(call, lead.recorder) if lead and lead.recorder else None,
             lead=lead,
@@ -99,7 +109,7 @@ class Specialist(Resumable):
 
     def _recorder(self, call: Call, above: Recorder) -> Recorder:
         begun = {"agent": call.record.name, "model": self.config.models[0].spec, "context": None}
-        lane = lane_within(above.lane, call.record.id)
+        lane = lane_within(above.lane, call.record.first_id or call.record.id)
         return Recorder(above.writer, lane, call.inner or Run("", "done"), begun=None if call.inner else begun)
 
 

@@ -16,6 +16,13 @@ class Start:
     indexes: list[int]
 
 
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """Ask the rules of these calls' tools."""
+
+    indexes: list[int]
+
+
 class Wait:
     """For a running call."""
 
@@ -24,7 +31,7 @@ class CloseStep:
     """Every call has its result."""
 
 
-def next_action(state: RunState) -> Ask | Start | Wait | CloseStep | Ending:
+def next_action(state: RunState) -> Ask | Judge | Start | Wait | CloseStep | Ending:
     config, progress = state.config, state.progress
     if state.calls and all(call.record.state == "finished" for call in state.calls):
         return CloseStep()
@@ -33,12 +40,21 @@ def next_action(state: RunState) -> Ask | Start | Wait | CloseStep | Ending:
         return state.ending
     if spent := next(filter(None, map(_spent, state.lineage)), None):
         return Ending("limit", spent)
+    if proposed := [index for index, call in enumerate(state.calls) if call.record.state == "proposed"]:
+        return Judge(proposed)
     if ready := _startable(state):
         return Start(ready)
     if any(call.record.state == "started" for call in state.calls):
         return Wait()
     if state.calls:
         return Ending("paused", "A call waits for a decision. See run.pending, then resume.")
+    if progress.handoffs > config.limits.handoffs:
+        circle = ", ".join(
+            dict.fromkeys(each.metadata["handoff"] for each in state.messages if "handoff" in each.metadata)
+        )
+        return Ending(
+            "limit", f"The conversation was handed on more than {config.limits.handoffs} times, among {circle}."
+        )
     if progress.stale_steps >= config.limits.repeats:
         return Ask(f"The model kept repeating a call to {state.records[-1].name} that gave the same result.")
     if progress.steps >= config.max_steps:

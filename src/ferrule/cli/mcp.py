@@ -1,6 +1,5 @@
 """`ferrule mcp`: serve tools to any MCP client."""
 
-import logging
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -12,8 +11,9 @@ from ferrule.cli.assembly import gather_tools, open_policy
 from ferrule.cli.logs import set_up_logging
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
+from ferrule.logs import logger
 
-log = logging.getLogger("ferrule.audit")
+log = logger("ferrule.audit")
 
 
 def mcp(

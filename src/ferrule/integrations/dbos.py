@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -11,9 +10,11 @@ from typing import Any, Self
 from ferrule.agent.agent import Agent
 from ferrule.agent.recording import if_plain
 from ferrule.errors import ChatBusyError, FerruleError, StoreError
+from ferrule.logs import logger
 from ferrule.messages import Prompt, user_message
 from ferrule.run import new_id
-from ferrule.store.entries import FORMAT_VERSION, encode, read_message
+from ferrule.runtime import BLOCKING, finish
+from ferrule.store.entries import encode, read_message
 from ferrule.store.journal import require_name
 from ferrule.store.reports import RunSummary
 from ferrule.store.store import Store
@@ -25,10 +26,11 @@ except ImportError:
 
 __all__ = ["Queue"]
 
-log = logging.getLogger("ferrule.worker")
+log = logger("ferrule.worker")
 
 _APPLICATION, _WORKFLOW, _SCHEMA = "ferrule", "ferrule_run", "ferrule_dbos"
-_VERSION = f"ferrule-{FORMAT_VERSION}"  # By default a hash of the code, which would strand runs at each release.
+_JOB_VERSION = 1
+_VERSION = f"ferrule-{_JOB_VERSION}"  # By default a hash of the code, which would strand runs at each release.
 _POLL_SECONDS = 0.2
 
 
@@ -36,7 +38,7 @@ class Queue:
     """Hands an agent's runs to `ferrule worker`. The runs of one chat are done one at a time, in order."""
 
     def __init__(self, agent: Agent) -> None:
-        self._name, self._store = agent.name, _store_of(agent)
+        self._agent, self._name, self._store = agent, agent.name, _store_of(agent)
         address = str(self._store.postgres_url)
         DBOS.migrate(address, schema=_SCHEMA)  # Runs may be queued before any worker has started.
         self._client = DBOSClient(
@@ -71,7 +73,11 @@ class Queue:
         job = {"agent": self._name, "id": id, "chat": chat or id, "owner": owner, "context": context}
         options: EnqueueOptions = {"queue_name": _queue(self._name), "workflow_name": _WORKFLOW, "workflow_id": id}
         options |= {"app_version": _VERSION, "queue_partition_key": chat or id}
-        self._client.enqueue(options, encode({"version": FORMAT_VERSION, "prompt": user_message(prompt), **job}))
+        # The queue stores the prompt, so the guardrails must see it first.
+        said = finish(
+            self._agent.chat(chat or id, owner=owner, context=context).screened(user_message(prompt), BLOCKING)
+        )
+        self._client.enqueue(options, encode({"version": _JOB_VERSION, "prompt": said, **job}))
         return id
 
     def wait(self, id: str, timeout: float = 600) -> RunSummary:
@@ -124,7 +130,7 @@ def stop_worker(grace: int) -> None:
 
 def _run_once(agents: dict[str, Agent], job: dict[str, Any]) -> str | None:
     """Why the run could not begin, if so. Raising makes DBOS try again."""
-    if job["version"] > FORMAT_VERSION:
+    if job["version"] > _JOB_VERSION:
         return "It was queued by a newer Ferrule. Upgrade the workers."
     agent = agents[job["agent"]]
     try:

@@ -7,6 +7,8 @@ from ferrule.events import ArgumentDelta
 from ferrule.messages import Reply, ToolCall
 from ferrule.models.model import ask_model
 from ferrule.models.request import Request
+from ferrule.tools.permission import judged
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.toolbox import Call, Toolbox
 from ferrule.usage import Usage
 
@@ -16,13 +18,13 @@ _TRIES = 3
 async def checked_step(request: Request) -> Reply:
     """Text streams as it comes. Calls come only in the reply, repaired and valid; faulty ones go back to the model."""
     toolbox, text, usage, complaint = Toolbox(request.tools), "", Usage(), "its reply was malformed"
-    on_delta = request.on_delta
+    on_delta, caller = request.on_delta, RuleCaller(request.context, request.runtime, request.limits.rule_seconds)
     request = replace(request, on_delta=lambda delta: isinstance(delta, ArgumentDelta) or on_delta(delta))
     for _ in range(_TRIES):
         reply = await ask_model(request)
         text, usage = text + reply.text, usage + reply.usage
         dropped = reply.finish_reason in ("length", "refusal") or request.tool_choice == "none"
-        calls = [toolbox.check(call, request.limits) for call in reply.tool_calls if not dropped]
+        calls = [await judged(toolbox.check(call, request.limits), caller) for call in reply.tool_calls if not dropped]
         errors = [call.record.error for call in calls if call.record.error]
         if not errors and reply.finish_reason not in ("malformed", "interrupted"):
             kept = tuple(map(_repaired, calls[: 1 if request.parallel_tool_calls is False else None]))

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ferrule.errors import AuthenticationError, ContextTooLongError, NetworkError, ProviderError
+from ferrule.logs import logger
 from ferrule.models import http
 from ferrule.models.aws import Aws
 from ferrule.models.failures import ReportedError
@@ -26,7 +27,7 @@ from ferrule.models.wire.framing import WholeBody, frames_for
 from ferrule.redaction import redact
 from ferrule.runtime import Runtime
 
-log = logging.getLogger("ferrule.models")
+log = logger("ferrule.models")
 
 # Compression would hold back the pieces of a stream.
 _HEADERS = {"content-type": "application/json", "user-agent": "ferrule", "accept-encoding": "identity"}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from ferrule.errors import FerruleError
 from ferrule.events import Delta
+from ferrule.logs import logger
 from ferrule.messages import Image, Message, Prompt, Reply, user_message
 from ferrule.middleware import chain
 from ferrule.models.backend import Backend, ProbingBackend, UserBackend
@@ -40,7 +41,7 @@ from ferrule.tools.toolbox import Toolbox
 if TYPE_CHECKING:
     import httpx2
 
-log = logging.getLogger("ferrule.models")
+log = logger("ferrule.models")
 
 Mode = Literal["auto", "native", "prompted", "constrained"]
 
@@ -241,6 +242,7 @@ def _open(provider: Provider, api: str, name: str, settings: ModelSettings) -> P
 
 def _send(backend: ProbingBackend, request: Request) -> Awaitable[Reply]:
     request.count_attempt()
+    request.on_send(request)
     return backend.respond(request)
 
 

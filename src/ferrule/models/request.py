@@ -80,6 +80,8 @@ class Request(Operation):
     # The rest is for Ferrule's own layers.
     constraint: dict[str, Any] = field(default_factory=dict, repr=False)  # Body fields that enforce a grammar.
     on_delta: Callable[[Delta], object] = field(default=id, repr=False)
+    on_answer: Callable[[str], object] = field(default=id, repr=False)  # Pieces of a typed answer that is a call.
+    on_send: Callable[[Request], object] = field(default=id, repr=False)  # Told of each request as a backend gets it.
     deadline: float | None = field(default=None, repr=False)  # On the `time.monotonic` clock.
     limits: Limits = field(default=Limits(), repr=False)
     attempts: Attempts = field(default_factory=Attempts, repr=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.chat import Chat
 from ferrule.errors import ChatBusyError, FerruleError
 from ferrule.events import CallFinished
+from ferrule.logs import logger
 from ferrule.messages import Message
 from ferrule.run import Run
 from ferrule.runtime import ASYNCIO
@@ -26,7 +26,7 @@ from ferrule.tools.decisions import Decisions
 from ferrule.tools.names import suggestion
 from ferrule.usage import Usage
 
-log = logging.getLogger("ferrule.server")
+log = logger("ferrule.server")
 
 _KEEP_SECONDS, _POLL_SECONDS, _EVERYTHING = 30, 0.5, 10**9
 

@@ -34,8 +34,12 @@ def of_event(event: events.Event) -> Shape:
             return {"type": "call_finished", "call": of_call(call)}
         case events.ToolProgress(call_id, message, fraction):
             return {"type": "progress", "call_id": call_id, "message": str(message), "fraction": as_data(fraction)}
-        case events.StepFinished(step, reply):
-            return {"type": "step_finished", "step": step, "usage": of_usage(reply.usage)}
+        case events.PartialOutput(value):
+            return {"type": "partial_output", "value": value}
+        case events.StepFinished(step, reply, agent):
+            return {"type": "step_finished", "step": step, "usage": of_usage(reply.usage), "agent": agent}
+        case events.HandedOff(source, target):
+            return {"type": "handed_off", "source": source, "target": target}
         case events.AgentEvent(call_id, agent, inner):
             return of_event(inner) | {"parent": call_id, "agent": agent}
 
@@ -73,7 +77,7 @@ def of_message(message: Message, *, whole: bool) -> Shape:
 
 def of_tool(tool: Tool[..., Any]) -> Shape:
     plain = ("name", "description", "parameters", "returns", "category", "readonly")
-    return {name: getattr(tool, name) for name in plain} | {"approval": bool(tool.approval or tool.imposed_approvals)}
+    return {name: getattr(tool, name) for name in plain} | {"approval": any(tool.approval_rules)}
 
 
 def of_usage(usage: Usage) -> Shape:

@@ -1,17 +1,21 @@
 """The journal's entries, and plain data to and from their JSON. Fields that have their default are left out."""
 
+import re
 from base64 import b64decode
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ferrule import exact_json
-from ferrule.messages import CallRecord, Image, Message, Native, ToolCall, as_stored
+from ferrule.messages import Approval, CallRecord, Image, Message, Native, ToolCall, as_stored
 from ferrule.plain_data.convert import as_data
+from ferrule.plain_data.display import display_from_data
 from ferrule.usage import Charge, Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It added the kinds from "guardrail" on.
 
-Kind: TypeAlias = Literal["run", "message", "step", "call", "audit", "compaction", "end"]
+Kind: TypeAlias = Literal[
+    "run", "message", "step", "call", "audit", "compaction", "end", "guardrail", "pending", "request", "part"
+]
 
 
 class Entry(NamedTuple):
@@ -45,6 +49,10 @@ def _plain(value: Any) -> Any:
     }
 
 
+def storable(text: str) -> str:
+    return re.sub(r"[\x00\ud800-\udfff]", "\ufffd", text)
+
+
 def read_images(data: list[dict[str, str]]) -> tuple[Image, ...]:
     return tuple(Image(b64decode(image["data"]), image["media_type"]) for image in data)
 
@@ -56,7 +64,12 @@ def read_message(data: Any) -> Message:
 
 
 def read_record(data: Any) -> CallRecord:
-    return as_stored(CallRecord(**_with_repairs(data)))
+    if approval := data.get("approval"):
+        approval = Approval(
+            **approval | ({"approvers": tuple(approval["approvers"])} if "approvers" in approval else {})
+        )
+    read = {"approval": approval or None, "display": display_from_data(data.get("display"))}
+    return as_stored(CallRecord(**_with_repairs(data) | read))
 
 
 def read_usage(data: Any) -> Usage:

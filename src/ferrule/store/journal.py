@@ -9,13 +9,15 @@ from functools import partial
 
 from sqlalchemy import Connection, Row, bindparam, exc, select
 
+from ferrule import exact_json
 from ferrule.errors import ChatBusyError, FerruleError, NoSuchChatError
+from ferrule.messages import CallRecord
 from ferrule.store.database import Database
-from ferrule.store.entries import Entry
+from ferrule.store.entries import Entry, read_record, storable
+from ferrule.store.pending import index
 from ferrule.store.tables import chats, entries
 
 _NAME = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,200}")
-_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _HEAD = select(chats).where(chats.c.id == bindparam("chat"))
 _READ = select(*entries.c[Entry._fields]).where(entries.c.chat == bindparam("chat")).order_by(entries.c.number)
 _ADVANCE = (
@@ -31,10 +33,6 @@ def require_name(name: object, what: str) -> None:
         raise FerruleError(f"{what} must be text of 1 to 200 printable characters, not {name!r:.60}.")
 
 
-def storable(text: str) -> str:
-    return _UNSTORABLE.sub("\ufffd", text)
-
-
 class Journal:
     """With an owner, another's chat counts as absent."""
 
@@ -43,6 +41,7 @@ class Journal:
         if owner is not None:
             require_name(owner, "An owner")
         self.database, self.chat, self.owner = database, chat, owner
+        self.parts: set[str] = set()  # The digests of the requests' parts that the chat holds.
 
     def head(self) -> "Row[*tuple[object, ...]] | None":
         row = self.database.read(lambda connection: connection.execute(_HEAD, {"chat": self.chat}).first())
@@ -56,16 +55,24 @@ class Journal:
     def read(self, *kinds: str) -> list[Entry]:
         query = _READ.where(entries.c.kind.in_(kinds)) if kinds else _READ
         rows = self.database.read(lambda connection: connection.execute(query, {"chat": self.chat}).all())
+        if not kinds:
+            self.parts = {exact_json.loads(row.data)["digest"] for row in rows if row.kind == "part"}
         return list(map(Entry._make, rows))
 
-    def append(self, known: int, new: Sequence[Entry], title: str) -> None:
+    def append(self, known: int, new: Sequence[Entry], title: str, pending: Sequence[CallRecord] | None = None) -> None:
         """All or nothing, and only if the chat still has `known` entries."""
-        self.database.write(partial(self._append, known, new, title))
+        for entry in (entry for entry in new if entry.kind == "pending"):
+            pending = list(map(read_record, exact_json.loads(entry.data)["calls"]))
+        self.database.write(partial(self._append, known, new, title, pending))
 
-    def _append(self, known: int, new: Sequence[Entry], title: str, connection: Connection) -> None:
+    def _append(
+        self, known: int, new: Sequence[Entry], title: str, pending: Sequence[CallRecord] | None, connection: Connection
+    ) -> None:
         if self._advance(known, known + len(new), new[-1].time, title, connection):
             rows = [{"chat": self.chat, "number": at, **entry._asdict()} for at, entry in enumerate(new, known)]
             connection.execute(_INSERT, rows)
+            if pending is not None:
+                index(connection, self.chat, pending, new[-1].time)
             return
         there = connection.execute(_READ.where(entries.c.number == known), {"chat": self.chat}).first()
         if there is None or tuple(there) != new[0]:  # Else an earlier try did commit, and its answer was lost.

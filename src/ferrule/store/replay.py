@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule import exact_json
-from ferrule.messages import Message
+from ferrule.messages import CallRecord, Message
 from ferrule.run import Compaction, Progress, Run, attach_audits
 from ferrule.store.entries import Entry, lane_within, read_images, read_message, read_record, read_usage
 from ferrule.tools.toolbox import Call
@@ -28,6 +28,8 @@ class _Lane:
     calls: dict[str, Call] = field(default_factory=dict)
     unanswered: list[str] = field(default_factory=list)  # In the history, that is.
     ending: dict[str, Any] | None = field(default_factory=lambda: {"text": "", "status": "done"})
+    waiting: list[CallRecord] = field(default_factory=list)
+    guardrail_audits: list[dict[str, Any]] = field(default_factory=list)
 
     def take(self, kind: str, data: Any) -> None:
         if kind == "message":
@@ -45,6 +47,10 @@ class _Lane:
             self.usages.append(read_usage(data["usage"]))
         elif kind == "compaction":
             self.compaction = Compaction(**data)
+        elif kind == "guardrail":
+            self.guardrail_audits.append(data["audit"])
+        elif kind == "pending":
+            self.waiting = list(map(read_record, data["waiting"]))
         elif kind == "end":
             self.ending = data
             attach_audits(self.messages, self.progress, [call.record for call in self.calls.values()])
@@ -62,13 +68,15 @@ class _Lane:
 def replay(entries: Iterable[Entry], chat: str) -> Run:
     """A run that has no end comes back paused."""
     lanes: dict[str, _Lane] = defaultdict(_Lane)
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.kind not in ("request", "part")):
         data = exact_json.loads(entry.data)
         if entry.kind == "run":
             earlier = _Lane() if entry.lane else lanes[""]
-            if not entry.lane:
+            if not entry.lane and not earlier.waiting:  # A specialist that waits goes on in its lane.
                 lanes.clear()
-            lanes[entry.lane] = _Lane(earlier.messages, earlier.compaction, entry.run, data["context"], ending=None)
+            lanes[entry.lane] = _Lane(
+                earlier.messages, earlier.compaction, entry.run, data["context"], ending=None, waiting=earlier.waiting
+            )
         else:
             lanes[entry.lane].take(entry.kind, data)
     return replace(_run(lanes, ""), chat_id=chat)
@@ -78,7 +86,7 @@ def _run(lanes: dict[str, _Lane], name: str) -> Run:
     lane = lanes[name]
     step = [lane.calls[id] for id in lane.unanswered if id in lane.calls]
     unfinished = [call.record for call in step if call.record.state != "finished"]
-    inner = {record.id: lane_within(name, record.id) for record in unfinished}
+    inner = {record.id: lane_within(name, record.first_id or record.id) for record in (*lane.waiting, *unfinished)}
     return Run(
         **lane.ending or {"text": "", "status": "paused", "reason": _INTERRUPTED, "interrupted": True},
         calls=[call.record for call in lane.calls.values() if call.record.state == "finished"],
@@ -90,4 +98,6 @@ def _run(lanes: dict[str, _Lane], name: str) -> Run:
         id=lane.id,
         inner={id: _run(lanes, inside) for id, inside in inner.items() if inside in lanes},
         compaction=lane.compaction,
+        waiting=lane.waiting,
+        guardrail_audits=lane.guardrail_audits,
     )

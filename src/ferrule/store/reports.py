@@ -55,8 +55,8 @@ class Filter:
     owner: str | None = None
     since: datetime | None = None
 
-    def select(self, kind: str, *, every_lane: bool = False) -> "Select[*tuple[Any, ...]]":
-        conditions = [entries.c.kind == kind]
+    def select(self, *kinds: str, every_lane: bool = False) -> "Select[*tuple[Any, ...]]":
+        conditions: list[Any] = [entries.c.kind.in_(kinds)]
         conditions += [] if every_lane else [entries.c.lane == ""]
         conditions += [] if self.chat is None else [entries.c.chat == self.chat]
         conditions += [] if self.run is None else [entries.c.run == self.run]
@@ -101,7 +101,7 @@ def _summary(chat: str, rows: Sequence[Any], live: bool) -> RunSummary:
 
 
 def audits(database: Database, wanted: Filter, limit: int) -> list[dict[str, Any]]:
-    rows = database.read(lambda connection: connection.execute(wanted.select("audit").limit(limit)).all())
+    rows = database.read(lambda connection: connection.execute(wanted.select("audit", "guardrail").limit(limit)).all())
     return [exact_json.loads(row.data)["audit"] | {"chat": row.chat, "run": row.run} for row in reversed(rows)]
 
 
@@ -155,6 +155,8 @@ def _statistics(rows: Iterable[Any]) -> list[ToolStatistics]:
 def check(imported: Sequence[Entry]) -> None:
     """Raises unless these can be reported on, since one faulty entry would spoil every report."""
     _statistics(entry for entry in imported if entry.kind == "audit")
+    for entry in (entry for entry in imported if entry.kind == "guardrail"):
+        _Tally().add(exact_json.loads(entry.data)["audit"])
     by_run: dict[str, list[Entry]] = defaultdict(list)
     for entry in imported:
         if entry.kind in ("run", "step", "end") and not entry.lane:

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, Self, get_args
 
 from sqlalchemy import Connection, select
 
 from ferrule import exact_json
 from ferrule.errors import FerruleError
-from ferrule.messages import Message
+from ferrule.limits import Limits
+from ferrule.messages import CallRecord, Message
 from ferrule.run import new_id
-from ferrule.store import reports
+from ferrule.runtime import BLOCKING, finish
+from ferrule.store import pending, reports
 from ferrule.store.database import Database
-from ferrule.store.entries import FORMAT_VERSION, Entry, Kind, encode
-from ferrule.store.journal import Journal, Writer, require_name, storable
+from ferrule.store.entries import FORMAT_VERSION, Entry, Kind, encode, storable
+from ferrule.store.journal import Journal, Writer, require_name
+from ferrule.store.pending import PendingCall
 from ferrule.store.replay import replay
 from ferrule.store.reports import RunSummary, ToolStatistics
+from ferrule.store.requests import SentRequest, sent_requests
 from ferrule.store.tables import chats, entries
+from ferrule.tools.permission import may_decide
+from ferrule.tools.rules.calling import RuleCaller
+from ferrule.tools.tool import Tool, as_tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +122,7 @@ class Store:
                 connection.exec_driver_sql("PRAGMA secure_delete=ON")
             connection.execute(chats.delete().where(chats.c.id == id))
             connection.execute(entries.delete().where(entries.c.chat == id))
+            pending.index(connection, id, [], 0)
 
         with self._holding(id, owner):
             self.chat(id, owner=owner)
@@ -140,12 +150,13 @@ class Store:
             found = [_read_entry(line) for line in lines]
             if not found or len(found) != head["entries"]:
                 raise ValueError
-            replay(found, "")
+            waiting = replay(found, "").pending
             reports.check(found)
+            deque(sent_requests(found), 0)
             new_id, owner, title = new_id or head["id"], owner or head["owner"], str(head["title"])
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise FerruleError("This is not a whole exported chat. Pass all that the export gave.") from error
-        return self._create(new_id, owner, title, found)
+        return self._create(new_id, owner, title, found, waiting)
 
     def runs(
         self, *, chat: str | None = None, owner: str | None = None, limit: int = 100, offset: int = 0
@@ -165,18 +176,61 @@ class Store:
         """Return the latest `limit` audits, oldest first, each with its `chat` and `run`."""
         return reports.audits(self._database, reports.Filter(chat, run, owner), limit)
 
+    def pending(
+        self,
+        *,
+        approver: str | None = None,
+        owner: str | None = None,
+        tools: Iterable[Tool[..., Any]] = (),
+        limit: int = 100,
+        offset: int = 0,
+    ) -> list[PendingCall]:
+        """List the calls that wait for a decision in any chat, the oldest first.
+
+        With `approver`, only those that name this approver are listed. A call whose `approvers` is a function is then
+        listed only if its tool is among `tools` and the function admits the approver.
+        """
+        by_name = {tool.name: tool for tool in map(as_tool, tools)}
+        caller = RuleCaller(None, BLOCKING, Limits().rule_seconds)
+        names = None if approver is None else [*filter(None, [storable(approver)]), *[""] * bool(by_name)]
+
+        def is_theirs(found: PendingCall, call: CallRecord) -> bool:
+            if approver is None or found.approvers:
+                return True
+            tool = by_name.get(call.name)
+            return finish(may_decide(approver, tool, call, caller)) if tool and tool.approver_rules else False
+
+        def read(connection: Connection) -> list[PendingCall]:
+            theirs = (found for found, call in pending.listed(connection, names, owner) if is_theirs(found, call))
+            return list(islice(theirs, offset, offset + limit))
+
+        return self._database.read(read)
+
+    def requests(self, chat: str, *, run: str | None = None, owner: str | None = None) -> list[SentRequest]:
+        """Return what each step of a chat, or of one of its runs, really sent to its model."""
+        self.chat(chat, owner=owner)
+        found = sent_requests(self.journal(chat).read("run", "message", "part", "request"))
+        return [request for request in found if run in (None, request.run)]
+
     def analytics(
         self, *, chat: str | None = None, owner: str | None = None, since: datetime | None = None
     ) -> list[ToolStatistics]:
         """Return each tool's call count, rates, timings and cost, the most called tool first."""
         return reports.analytics(self._database, reports.Filter(chat, None, owner, since))
 
-    def _create(self, id: str | None, owner: str | None, title: str, content: list[Entry]) -> str:
+    def _create(
+        self,
+        id: str | None,
+        owner: str | None,
+        title: str,
+        content: list[Entry],
+        waiting: list[CallRecord] | None = None,
+    ) -> str:
         id = id or new_id()
         with self._holding(id, owner) as journal:
             if self.journal(id).head():
                 raise FerruleError(f"There is already a chat {id!r}. Give this one another id.")
-            journal.append(0, content, title)
+            journal.append(0, content, title, waiting)
         return id
 
     @contextmanager

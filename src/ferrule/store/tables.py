@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Double, Index, MetaData, String, Table, Text
 
-REVISION = "1"
+REVISION = "2"
 
 metadata = MetaData()
 
@@ -30,4 +30,17 @@ entries = Table(
     Column("data", Text, nullable=False),
     Index("ferrule_entries_by_run", "run"),
     Index("ferrule_entries_by_kind", "kind", "time"),
+)
+
+# An index of the calls that wait for a decision. It is written with the entries, and could be rebuilt from them.
+pending = Table(
+    "ferrule_pending",
+    metadata,
+    Column("chat", String(200), primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("approver", Text),  # Each call has a row with none, and one for each name. A function's has an empty name.
+    Column("asked", Double, nullable=False),
+    Column("expires", Double),
+    Column("data", Text, nullable=False),
+    Index("ferrule_pending_by_approver", "approver", "asked"),
 )

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ferrule.testing.cassettes.cassette import Cassette, CassetteError
     from ferrule.testing.faults import with_faults
     from ferrule.testing.mocks import tools_from_json, with_mocks
+    from ferrule.testing.overrides import override
     from ferrule.testing.scenarios.loading import load_scenarios
     from ferrule.testing.scenarios.outcome import Outcome
     from ferrule.testing.scenarios.scenario import Scenario
@@ -20,6 +21,7 @@ __all__ = [
     "Scenario",
     "ScriptedModel",
     "load_scenarios",
+    "override",
     "tools_from_json",
     "with_faults",
     "with_mocks",
@@ -33,6 +35,7 @@ if not TYPE_CHECKING:
             "faults": "with_faults",
             "scenarios.loading": "load_scenarios",
             "mocks": "tools_from_json with_mocks",
+            "overrides": "override",
             "scenarios.outcome": "Outcome",
             "scenarios.scenario": "Scenario",
             "scripted": "ScriptedModel",

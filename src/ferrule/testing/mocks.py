@@ -63,10 +63,7 @@ def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
     """Return a copy of an agent with some tools mocked. They keep their schemas, approvals and policy."""
     given = agent.arguments["tools"]
     require_names(mock_function_outputs, [tool.name for tool in listed(given)])
-    mocks = _Mocks(mock_function_outputs)
-    return agent.replace(
-        tools=[_Mocked(each, mocks) if isinstance(each, Source) else mocks.put_on(each) for each in given]
-    )
+    return agent.replace(tools=Mocks(mock_function_outputs).put_on_all(given))
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:
@@ -76,10 +73,13 @@ def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:
             raise FerruleError(f"There is no tool {name!r} to mock.{suggestion(name, names)}")
 
 
-class _Mocks:
+class Mocks:
     def __init__(self, outputs: Outputs) -> None:
         self._outputs = outputs
         self._made: dict[Callable[..., Any], Tool[..., Any]] = {}  # A sequence must not start again at each step.
+
+    def put_on_all(self, entries: Iterable[Tool[..., Any] | Source]) -> list[Tool[..., Any] | Source]:
+        return [_Mocked(each, self) if isinstance(each, Source) else self.put_on(each) for each in entries]
 
     def put_on(self, function: Callable[..., Any]) -> Tool[..., Any]:
         if function not in self._made:
@@ -89,7 +89,7 @@ class _Mocks:
 
 
 class _Mocked(Source):
-    def __init__(self, source: Source, mocks: _Mocks) -> None:
+    def __init__(self, source: Source, mocks: Mocks) -> None:
         self._source, self._mocks = source, mocks
 
     def __iter__(self) -> Iterator[Tool[..., Any]]:

@@ -1,5 +1,6 @@
 """Makes tools out of tools."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import count
@@ -7,6 +8,7 @@ from typing import Any
 
 from ferrule.errors import FerruleError, ToolError
 from ferrule.plain_data.convert import as_data
+from ferrule.runtime import finish
 from ferrule.tools import names
 from ferrule.tools.execution.execute import call_from_tool
 from ferrule.tools.execution.request import ExecutionContext
@@ -69,13 +71,23 @@ def chain(*steps: Callable[..., Any], name: str | None = None, description: str 
         readonly=all(part.readonly for part in parts),
         idempotent=all(part.is_repeatable for part in parts),
         sequential=any(part.sequential for part in parts),
-        approval=any(part.approval for part in parts),
-        when=(lambda context: all(call_with_context(when, context) for when in conditions)) if conditions else None,
+        approval=any(part.approval or part.approvers for part in parts),
+        approval_timeout=min(filter(None, (part.approval_timeout for part in parts)), default=None),
+        when=_all_of(conditions) if conditions else None,
         aliases=parts[0].aliases,
         secrets=tuple(key for part in parts for key in part.secret_keys),
         parts=parts,
         runner=_run_chain,
     )
+
+
+def _all_of(conditions: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    async def when(context: Any) -> bool:
+        verdicts = (call_with_context(condition, context) for condition in conditions)
+        return all([await verdict if inspect.isawaitable(verdict) else verdict for verdict in verdicts])
+
+    is_async = any(map(inspect.iscoroutinefunction, conditions))
+    return when if is_async else lambda context: finish(when(context))
 
 
 def _by_agent_only(*_: Any, **__: Any) -> Any:

@@ -1,11 +1,11 @@
 """A tool's options: each one's default, what it may be, and whether a policy may set it."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypedDict
 
 from ferrule.errors import FerruleError
+from ferrule.messages import CallRecord
 from ferrule.tools import names
 from ferrule.tools.schema.json_schema import Schema
 from ferrule.tools.shared_state import read_rate
@@ -17,22 +17,26 @@ def _is_number(value: Any, kind: Any = int | float) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-def _is_sync(value: Any) -> bool:
-    return callable(value) and not inspect.iscoroutinefunction(value)
+def _are_names(value: Any) -> bool:
+    return isinstance(value, list | tuple | set | frozenset) and all(isinstance(name, str) and name for name in value)
 
 
 _SWITCH: _Check = "true or false", lambda value: isinstance(value, bool)
 _TEXT: _Check = "text", lambda value: value is None or isinstance(value, str)
 _TIMEOUT: _Check = "seconds above 0, or None", lambda value: value is None or (_is_number(value) and value > 0)
-_APPROVAL: _Check = "true or false; a function must be sync", lambda value: isinstance(value, bool) or _is_sync(value)
+_APPROVAL: _Check = "true, false or a function", lambda value: isinstance(value, bool) or callable(value)
+_APPROVERS: _Check = (
+    "a list of names or a function",
+    lambda value: value is None or callable(value) or (_are_names(value) and value),
+)
 _RETRIES: _Check = "a whole number from 0 to 100", lambda value: _is_number(value, int) and 0 <= value <= 100
 _SECONDS: _Check = "seconds", lambda value: _is_number(value) and value >= 0
 _RATE: _Check = 'a rate such as "10/minute"', lambda value: value is None or read_rate(str(value))
 _COUNT: _Check = "a whole number above 0", lambda value: value is None or (_is_number(value, int) and value > 0)
 _CACHE: _Check = "true, false or seconds", lambda value: isinstance(value, int | float) and value >= 0
-_GUARD: _Check = "a sync function or a dict", lambda value: isinstance(value, Mapping | None) or _is_sync(value)
+_GUARD: _Check = "a function or a dict", lambda value: isinstance(value, Mapping | None) or callable(value)
 _NAMES: _Check = "a list of names", lambda value: isinstance(value, list | tuple | set | frozenset)
-_WHEN: _Check = "a sync function of the context", lambda value: value is None or _is_sync(value)
+_WHEN: _Check = "a function of the context", lambda value: value is None or callable(value)
 
 
 def _option(default: Any, check: _Check, *, policy: bool = False) -> Any:
@@ -43,7 +47,9 @@ def _option(default: Any, check: _Check, *, policy: bool = False) -> Any:
 class ToolOptions:
     timeout: float | None = _option(120, _TIMEOUT, policy=True)
     readonly: bool = _option(False, _SWITCH, policy=True)
-    approval: bool | Callable[..., bool] = _option(False, _APPROVAL, policy=True)
+    approval: bool | Callable[..., Any] = _option(False, _APPROVAL, policy=True)
+    approvers: Sequence[str] | Callable[[str, CallRecord], Any] | None = _option(None, _APPROVERS)
+    approval_timeout: float | None = _option(None, _TIMEOUT, policy=True)
     examples: Sequence[Mapping[str, Any]] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     on_error: Callable[[Exception], Any] | None = None
@@ -60,7 +66,7 @@ class ToolOptions:
     subprocess: bool = _option(False, _SWITCH, policy=True)
     guard: Callable[..., Any] | Mapping[str, Schema] | None = _option(None, _GUARD, policy=True)
     secrets: Sequence[str] = _option((), _NAMES, policy=True)
-    when: Callable[[Any], bool] | None = _option(None, _WHEN)
+    when: Callable[[Any], Any] | None = _option(None, _WHEN)
     category: str | None = _option(None, _TEXT)
     version: str | None = _option(None, _TEXT)
     deprecated: bool | str = False
@@ -72,7 +78,9 @@ class Options(TypedDict, total=False):
 
     timeout: float | None
     readonly: bool
-    approval: bool | Callable[..., bool]
+    approval: bool | Callable[..., Any]
+    approvers: Sequence[str] | Callable[[str, CallRecord], Any] | None
+    approval_timeout: float | None
     examples: Sequence[Mapping[str, Any]]
     aliases: Mapping[str, str]
     on_error: Callable[[Exception], Any] | None
@@ -89,7 +97,7 @@ class Options(TypedDict, total=False):
     subprocess: bool
     guard: Callable[..., Any] | Mapping[str, Schema] | None
     secrets: Sequence[str]
-    when: Callable[[Any], bool] | None
+    when: Callable[[Any], Any] | None
     category: str | None
     version: str | None
     deprecated: bool | str

@@ -15,8 +15,9 @@ from ferrule.errors import FerruleError
 from ferrule.redaction import PERSONAL
 from ferrule.tools import names
 from ferrule.tools.options import POLICY_TERMS, require_valid
+from ferrule.tools.rules.calling import RuleError
 from ferrule.tools.rules.guards import compile_guard, guard_shape
-from ferrule.tools.rules.matching import Rule, RuleError, compile_rule
+from ferrule.tools.rules.matching import Rule, compile_rule
 from ferrule.tools.settings import SECTIONS, keyed, settings_from, table, texts
 from ferrule.tools.shared_state import SharedState
 from ferrule.tools.tool import Tool
@@ -68,7 +69,8 @@ class Policy:
 
     def allows(self, tool: Tool[..., Any]) -> bool:
         """Whether the tool passes the `allow` and `deny` lists."""
-        allowed = self._allow is None or any(matches(rule, tool) for rule in self._allow)
+        is_listed = self._allow is None or any(matches(rule, tool) for rule in self._allow)
+        allowed = is_listed or tool.hands_to is not None  # `handoffs=` has allowed that one already.
         return allowed and not self._denies(tool)
 
     def _denies(self, tool: Tool[..., Any]) -> bool:
@@ -119,7 +121,7 @@ def _compiled(term: str, given: Any, rule: str, tool: Tool[..., Any]) -> Rule:
         fault = str(error)
     warnings.warn(f"{fault} No call will get past it.", stacklevel=2)
 
-    def fail(_: dict[str, Any]) -> None:
+    async def fail(*_: object) -> None:
         raise RuleError(fault)
 
     return fail

@@ -13,7 +13,7 @@ from ferrule.errors import FerruleError
 from ferrule.runtime import Runtime
 from ferrule.tools.context import Context
 from ferrule.tools.policy import Policy
-from ferrule.tools.schema.signatures import takes_context
+from ferrule.tools.schema.signatures import context_parameters
 from ferrule.tools.search import searchable_if_many
 from ferrule.tools.tool import Tool, as_tool
 from ferrule.tools.toolbox import Toolbox
@@ -112,7 +112,7 @@ def _toolbox(tools: list[Tool[..., Any]], policies: Sequence[Policy]) -> Toolbox
 
 
 def call_with_context(function: Callable[[Any], Any], context: Any) -> Any:
-    return function(Context(context) if takes_context(function) else context)
+    return function(Context(context) if context_parameters(function) else context)
 
 
 async def from_context(function: Callable[[Any], Any], role: str, context: Any, runtime: Runtime) -> Any:

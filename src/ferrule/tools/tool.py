@@ -16,7 +16,7 @@ from ferrule.limits import Limits
 from ferrule.plain_data.convert import as_data
 from ferrule.tools.arguments.validation import Validated, Validator, without_blanks
 from ferrule.tools.options import Options, ToolOptions, require_known_options, require_valid
-from ferrule.tools.rules.guards import compile_guard, needs_approval, objection
+from ferrule.tools.rules.guards import compile_guard
 from ferrule.tools.rules.matching import Rule, compile_rule
 from ferrule.tools.schema.drafts import upgraded
 from ferrule.tools.schema.json_schema import Schema, subschemas
@@ -46,6 +46,7 @@ class Tool(ToolOptions, Generic[P, R]):
     imposed_guards: tuple[Rule, ...] = ()
     imposed_approvals: tuple[Rule | bool, ...] = ()
     shared_state: SharedState = field(default_factory=SharedState)
+    hands_to: str | None = None  # The agent that takes the conversation over once this has run.
     winds_down: bool = False  # When it is stopped, it ends its work at once and raises a `ToolError` that says so.
     runner: Callable[..., Awaitable[Any]] | None = None  # Runs a checked call in place of the function.
 
@@ -85,7 +86,7 @@ class Tool(ToolOptions, Generic[P, R]):
         if self.subprocess and (self.inline or self.runner):
             raise FerruleError(f"{self.name} cannot run in a subprocess, since it needs this one. Remove subprocess=.")
         if self.guard is not None or callable(self.approval):
-            _ = self._guards, self._approvals  # A faulty one should be heard of now.
+            _ = self.guards, self.approval_rules  # A faulty one should be heard of now.
         known = self.parameters.get("properties", {})
         for alias, target in self.aliases.items():
             if alias in known or not isinstance(target, str) or target not in known:
@@ -130,21 +131,21 @@ class Tool(ToolOptions, Generic[P, R]):
         )
 
     @cached_property
-    def _guards(self) -> tuple[Rule, ...]:
+    def guards(self) -> tuple[Rule, ...]:
+        """Its own and its policies'. Not a public name."""
         own = () if self.guard is None else (compile_guard(self.guard, self.name, self.signature),)
         return *own, *self.imposed_guards
 
     @cached_property
-    def _approvals(self) -> tuple[Rule | bool, ...]:
-        role, own = f"The approval rule of {self.name}", self.approval
+    def approval_rules(self) -> tuple[Rule | bool, ...]:
+        """Naming approvers, with no rule for when they are asked, means always. Not a public name."""
+        role, own = f"The approval rule of {self.name}", self.approval or self.approvers is not None
         return compile_rule(own, role, self.signature) if callable(own) else own, *self.imposed_approvals
 
-    def objection(self, keywords: dict[str, Any]) -> str | None:
-        """Why the guards refuse a call with these checked arguments."""
-        return objection(self._guards, self.name, self.signature.defaults | keywords)
-
-    def needs_approval(self, keywords: dict[str, Any]) -> bool:
-        return needs_approval(self._approvals, self.name, self.signature.defaults | keywords)
+    @property
+    def approver_rules(self) -> list[Any]:
+        """Whoever approves a chain approves each of its steps. Not a public name."""
+        return [*filter(None, [self.approvers]), *(rule for part in self.parts for rule in part.approver_rules)]
 
     @property
     def is_repeatable(self) -> bool:

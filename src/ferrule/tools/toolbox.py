@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,8 @@ from typing import Any
 
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
-from ferrule.messages import NOTHING_RAN, CallRecord, CallState, Image, Message, ToolCall
+from ferrule.logs import logger
+from ferrule.messages import NOTHING_RAN, Approval, CallRecord, CallState, Image, Message, ToolCall, timestamp
 from ferrule.redaction import redact, secrets_in
 from ferrule.run import Run
 from ferrule.tools import names
@@ -20,7 +20,7 @@ from ferrule.tools.results import Rendered, read_result, render
 from ferrule.tools.schema.signatures import is_unbound_method
 from ferrule.tools.tool import Tool, as_tool, secret_keys_of
 
-log = logging.getLogger("ferrule.tools")
+log = logger("ferrule.tools")
 
 
 _NAMESPACE = re.compile(r"^(?:functions?|tools?|default_api)[.:]", re.I)
@@ -48,6 +48,18 @@ class Call:
 
     def in_state(self, state: CallState) -> Call:
         return replace(self, record=replace(self.record, state=state))
+
+    def allowed(self, *, needs_approval: bool) -> Call:
+        tool = self.tool
+        assert tool is not None
+        if not needs_approval:
+            return self.in_state(approved_state(tool))
+        rules, timeout = tool.approver_rules, tool.approval_timeout
+        listed = [] if not rules or any(map(callable, rules)) else set(rules[0]).intersection(*rules)
+        approval = Approval(
+            timestamp(), timestamp(timeout) if timeout else None, tuple(sorted(listed)) if rules else None
+        )
+        return replace(self, record=replace(self.record, state="needs_approval", approval=approval))
 
     def succeeded(self, value: Any) -> Call:
         read = value if isinstance(value, Rendered) else read_result(value)
@@ -129,7 +141,7 @@ class Toolbox:
         return self._by_name[candidates[0]] if len(candidates) == 1 else None
 
     def check(self, asked: ToolCall, limits: Limits) -> Call:
-        """The call as repaired, in the state that says what may happen to it next."""
+        """The call as repaired. If its tool has rules to ask, it stays `proposed` until it is `judged`."""
         tool = self.find(asked.name)
         if self._denied and asked.name not in self._by_name and (denied := self._denied.get(_bare(asked.name))):
             call = Call(CallRecord(asked.id, denied.name, asked.arguments, repairs=asked.repairs), denied)
@@ -148,10 +160,10 @@ class Toolbox:
         if fit.problems:
             problems = unchecked.redact(" ".join(fit.problems[:_MOST_PROBLEMS_SHOWN]))
             return unchecked.refused(f"{problems} Call {tool.name} again with corrected arguments.")
-        refusal = tool.objection(keywords)
-        state: CallState = "needs_approval" if not refusal and tool.needs_approval(keywords) else approved_state(tool)
-        call = Call(CallRecord(asked.id, tool.name, fit.value, state, repairs=(*repairs, *fit.repairs)), tool, keywords)
-        return call.refused(call.redact(refusal)) if refusal else call
+        call = Call(CallRecord(asked.id, tool.name, fit.value, repairs=(*repairs, *fit.repairs)), tool, keywords)
+        if tool.guards or any(map(callable, tool.approval_rules)):
+            return call
+        return call.allowed(needs_approval=any(tool.approval_rules))
 
     def _advice(self, name: str) -> str:
         if nearest := names.suggestion(name, self._by_name):

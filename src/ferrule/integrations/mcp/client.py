@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import logging
 import os
 from base64 import b64decode
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from mcp import Client
 from ferrule.errors import FerruleError, ToolError
 from ferrule.integrations.mcp.config import read_servers
 from ferrule.integrations.mcp.connection import Connection, LostError
+from ferrule.logs import logger
 from ferrule.messages import Image
 from ferrule.redaction import redact
 from ferrule.runtime import Runtime, shared_loop
@@ -26,7 +26,7 @@ from ferrule.tools.provider import Source
 from ferrule.tools.settings import settings_from
 from ferrule.tools.tool import Tool
 
-log = logging.getLogger("ferrule.mcp")
+log = logger("ferrule.mcp")
 
 T = TypeVar("T")
 

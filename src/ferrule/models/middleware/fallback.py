@@ -1,14 +1,14 @@
 """Moves on to the next model when one fails."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ferrule.errors import ProviderError
+from ferrule.logs import logger
 from ferrule.messages import Reply
 from ferrule.models.request import AnyModel, CallNext, Request, Watched
 
-log = logging.getLogger("ferrule.models")
+log = logger("ferrule.models")
 
 
 @dataclass

@@ -1,16 +1,16 @@
 """Asks again after a failure that may pass."""
 
-import logging
 import random
 import time
 from dataclasses import dataclass
 from itertools import count
 
 from ferrule.errors import ProviderError
+from ferrule.logs import logger
 from ferrule.messages import Reply
 from ferrule.models.request import CallNext, Request, Watched
 
-log = logging.getLogger("ferrule.models")
+log = logger("ferrule.models")
 
 _FIRST_WAIT, _LONGEST_BACK_OFF, _LONGEST_REQUESTED_WAIT = 0.5, 8, 120
 

@@ -30,7 +30,9 @@ class StructuredOutput:
         answer = request.prefix_cache.resume(StructuredOutput, basis, (), lambda: _tool(request, schema))[0]
 
         def hide_the_call(delta: Delta) -> None:
-            if not (isinstance(delta, ArgumentDelta) and delta.name == answer.name):
+            if isinstance(delta, ArgumentDelta) and delta.name == answer.name:
+                request.on_answer(delta.text)
+            else:
                 request.emit(delta)
 
         choice = answer.name if request.tool_choice == "none" or not request.tools else request.tool_choice

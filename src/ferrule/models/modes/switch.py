@@ -1,12 +1,12 @@
 """Sends each request in the chosen mode, and changes mode when the server rejects one."""
 
-import logging
 import re
 from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ferrule.errors import ContextTooLongError, ProviderError
+from ferrule.logs import logger
 from ferrule.messages import Reply
 from ferrule.models.backend import ProbingBackend
 from ferrule.models.dialects.rules import Rules
@@ -19,7 +19,7 @@ from ferrule.models.request import CallNext, Request, Watched
 from ferrule.models.settings import Capabilities
 from ferrule.runtime import Runtime
 
-log = logging.getLogger("ferrule.models")
+log = logger("ferrule.models")
 
 _REJECTIONS = {
     "native": (

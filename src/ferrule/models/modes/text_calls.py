@@ -1,14 +1,14 @@
 """Takes the calls out of a reply's text."""
 
-import logging
 from dataclasses import replace
 
 from ferrule.events import Delta, TextDelta
+from ferrule.logs import logger
 from ferrule.messages import Reply
 from ferrule.models.dialects.parser import CallParser
 from ferrule.models.request import CallNext, Request
 
-log = logging.getLogger("ferrule.models")
+log = logger("ferrule.models")
 
 _RECOVERED = "read a call that the model wrote as text"
 

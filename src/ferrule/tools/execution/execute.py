@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import time
 import traceback
 import warnings
@@ -18,6 +17,7 @@ from typing import Any
 from ferrule import exact_json
 from ferrule.copies import detached
 from ferrule.errors import CallRefusedError, OutcomeUnknownError, ToolError
+from ferrule.logs import logger, logging_for
 from ferrule.messages import CHANGED_BY, NOTHING_RAN, ToolCall
 from ferrule.middleware import Handler, chain
 from ferrule.plain_data.convert import UnshowableError, as_data
@@ -30,11 +30,12 @@ from ferrule.tools.execution.invocation import Invocation, Raised, unknown_outco
 from ferrule.tools.execution.rate_limit import ConcurrencyLimit, RateLimit
 from ferrule.tools.execution.request import ExecutionContext, ToolRequest
 from ferrule.tools.execution.retry import Retry
+from ferrule.tools.permission import judged
 from ferrule.tools.results import Rendered, Result, read_result, render
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, approved_state
 
-log = logging.getLogger("ferrule.tools")
+log = logger("ferrule.tools")
 
 # By the option that asks for it, outermost first. All lie inside the caller's middleware.
 _OWN_MIDDLEWARE = {"cache": Cache(), "retries": Retry(), "concurrency": ConcurrencyLimit(), "rate_limit": RateLimit()}
@@ -62,9 +63,10 @@ class _RunnerError(ToolError):
 async def execute(call: Call, execution: ExecutionContext) -> Call:
     """Never raises for the tool's sake: every failure is a result."""
     assert call.tool is not None
-    _warn_if_deprecated(call.tool)
-    began = time.perf_counter()
-    done = await _Execution(call, call.tool, execution).outcome()
+    with logging_for(call_id=call.record.id):
+        _warn_if_deprecated(call.tool)
+        began = time.perf_counter()
+        done = await _Execution(call, call.tool, execution).outcome()
     return replace(done, record=replace(done.record, duration_ms=round((time.perf_counter() - began) * 1000, 3)))
 
 
@@ -110,9 +112,12 @@ class _Execution:
         return read_result(value, strict=self._strict)
 
     def _checking(self, call_next: Handler[ToolRequest, Any], name: str) -> Handler[ToolRequest, Any]:
-        return lambda request: call_next(self._checked(request, f"{CHANGED_BY} {name}"))
+        async def check(request: ToolRequest) -> Any:
+            return await call_next(await self._checked(request, f"{CHANGED_BY} {name}"))
 
-    def _checked(self, request: ToolRequest, note: str) -> ToolRequest:
+        return check
+
+    async def _checked(self, request: ToolRequest, note: str) -> ToolRequest:
         """What runs is what was allowed, so changed arguments pass validation, the guards and approval again."""
         if not isinstance(request, ToolRequest):
             raise TypeError("call_next takes the call, or call.replace(arguments=...)")
@@ -123,7 +128,11 @@ class _Execution:
             return replace(request, arguments=detached(earlier.arguments))
         asked = ToolCall(earlier.id, earlier.name, arguments, earlier.repairs)
         call = self._execution.toolbox.check(asked, self._execution.limits)
-        call = _noting(replace(call, record=replace(call.record, edited=earlier.edited)), note)
+        call = await judged(call, replace(self._execution.rule_caller, runtime=request.runtime))
+        kept: dict[str, Any] = {"edited": earlier.edited, "first_id": earlier.first_id}
+        call = _noting(
+            replace(call, record=replace(call.record, approval=call.record.approval or earlier.approval, **kept)), note
+        )
         if call.record.state == "ready":
             return replace(request, arguments=detached(call.record.arguments), checked=call)
         if call.record.state == "needs_approval" and not self._has_started:
@@ -233,6 +242,7 @@ async def call_from_tool(
 ) -> Any:
     asked = ToolCall(f"{parent.record.id}_{next(numbers)}", name, as_data(arguments))
     call = execution.toolbox.check(asked, execution.limits)
+    call = await judged(call, replace(execution.rule_caller, runtime=runtime))
     if approved and call.tool and call.record.state == "needs_approval":
         call = call.in_state(approved_state(call.tool))
     execution.redactor.secrets.update(call.secrets)

@@ -14,6 +14,7 @@ from ferrule.middleware import Operation
 from ferrule.redaction import Redactor
 from ferrule.runtime import Runtime
 from ferrule.tools.results import Rendered
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, Toolbox
 
@@ -37,6 +38,10 @@ class ExecutionContext:
     run_id: str
     middleware: Sequence[object] = ()  # The caller's, with a `wrap_tool`.
     depth: int = 0
+
+    @property
+    def rule_caller(self) -> RuleCaller:
+        return RuleCaller(self.context, self.runtime, self.limits.rule_seconds, self.stop)
 
 
 @dataclass(frozen=True, slots=True)

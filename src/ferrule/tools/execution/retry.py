@@ -1,13 +1,13 @@
 """Runs a call again after a failure that may pass."""
 
-import logging
 import random
 
 from ferrule.errors import CallRefusedError, ToolError
+from ferrule.logs import logger
 from ferrule.tools.execution.request import CallNext, ToolRequest
 from ferrule.tools.results import Rendered
 
-log = logging.getLogger("ferrule.tools")
+log = logger("ferrule.tools")
 
 _LONGEST_BACKOFF = 30
 

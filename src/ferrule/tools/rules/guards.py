@@ -1,6 +1,5 @@
 """Asks a tool's guards and approval rules about a call. A rule that fails lets nothing through."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, is_dataclass
@@ -10,15 +9,17 @@ from typing import Any, TypeAlias
 from ferrule.copies import detached
 from ferrule.errors import FerruleError, ToolError
 from ferrule.exact_json import Number
+from ferrule.logs import logger
 from ferrule.plain_data.convert import as_data
 from ferrule.tools import names
-from ferrule.tools.rules.matching import Rule, RuleError, compile_rule
+from ferrule.tools.rules.calling import RuleCaller, RuleError, failure_of
+from ferrule.tools.rules.matching import Rule, compile_rule
 from ferrule.tools.schema.json_schema import Schema
 from ferrule.tools.schema.shapes import InvalidError, Shape, shape_of_schema
 from ferrule.tools.schema.signatures import Signature
 from ferrule.tools.settings import require_known
 
-log = logging.getLogger("ferrule.tools")
+log = logger("ferrule.tools")
 
 Guard: TypeAlias = Callable[..., Any] | Mapping[str, Schema]
 
@@ -33,39 +34,41 @@ _KEYWORDS = [*_TYPE_OF_KEYWORD, "type", "enum", "const", "not", "anyOf", "oneOf"
 _KEYWORDS += ["description"]
 
 
-def objection(guards: Iterable[Rule], tool_name: str, arguments: dict[str, Any]) -> str | None:
+async def objection(
+    guards: Iterable[Rule], tool_name: str, arguments: dict[str, Any], caller: RuleCaller
+) -> str | None:
     """Why the guards refuse these arguments."""
     for guard in guards:
         try:
-            verdict = guard(detached(arguments))
-            if _allows(verdict):
+            verdict = await guard(detached(arguments), caller)
+            if is_yes(verdict):
                 continue
         except ToolError as error:
             verdict = str(error)
         except Exception as error:
-            log.warning("A guard of %s failed, so the call is refused: %s", tool_name, _reason(error))
+            log.warning("A guard of %s failed, so the call is refused: %s", tool_name, failure_of(error))
             verdict = None
         return (isinstance(verdict, str) and verdict) or f"the policy does not allow {tool_name} with these arguments."
     return None
 
 
-def needs_approval(rules: Iterable[Rule | bool], tool_name: str, arguments: dict[str, Any]) -> bool:
+async def needs_approval(
+    rules: Iterable[Rule | bool], tool_name: str, arguments: dict[str, Any], caller: RuleCaller
+) -> bool:
     try:
-        return any(rule(detached(arguments)) if callable(rule) else rule for rule in rules)
+        for rule in rules:
+            if await rule(detached(arguments), caller) if callable(rule) else rule:
+                return True
     except Exception as error:
-        log.warning("The approval rule of %s failed, so a person is asked: %s", tool_name, _reason(error))
+        log.warning("The approval rule of %s failed, so a person is asked: %s", tool_name, failure_of(error))
         return True
+    return False
 
 
-def _allows(verdict: Any) -> bool:
-    """A coroutine, an exception or `(False, "why")` is true to Python, but it is no yes."""
+def is_yes(verdict: Any) -> bool:
+    """An exception or `(False, "why")` is true to Python, but it is no yes."""
     is_answer = isinstance(verdict, int | float | list | dict | set | re.Match) or hasattr(verdict, "__bool__")
     return is_answer and not isinstance(verdict, str) and bool(verdict)
-
-
-def _reason(error: Exception) -> str:
-    """Any other error's words may hold an argument."""
-    return str(error) if isinstance(error, RuleError) else f"It raised {type(error).__name__}."
 
 
 def compile_guard(guard: Guard, tool_name: str, signature: Signature, *, shared: bool = False) -> Rule:
@@ -78,7 +81,7 @@ def compile_guard(guard: Guard, tool_name: str, signature: Signature, *, shared:
             advice = names.suggestion(name, known) or f" The parameters are: {', '.join(known) or 'none'}."
             raise RuleError(f"The guard of {tool_name} names {name!r}, which is not a parameter.{advice}")
 
-    def check(arguments: dict[str, Any]) -> bool | str:
+    async def check(arguments: dict[str, Any], _: RuleCaller) -> bool | str:
         try:
             shape.load(_as_data({name: arguments[name] for name in guard if name in arguments}))
         except InvalidError as error:

@@ -3,32 +3,37 @@
 import dis
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from inspect import Parameter
 from typing import Any, NoReturn, TypeAlias
 
-from ferrule.errors import FerruleError
 from ferrule.tools import names
-from ferrule.tools.schema.signatures import Signature
+from ferrule.tools.context import Context
+from ferrule.tools.rules.calling import RuleCaller, RuleError
+from ferrule.tools.schema.signatures import Signature, context_parameters
 
-Rule: TypeAlias = Callable[[dict[str, Any]], Any]
+Rule: TypeAlias = Callable[[dict[str, Any], RuleCaller], Awaitable[Any]]
 
 _NAMES_FOR_THE_DICT = {"args", "arguments", "kw", "kwargs", "parameters", "params", "_"}
 
 
-class RuleError(FerruleError):
-    """A rule does not fit its tool's parameters."""
-
-
 def compile_rule(function: Callable[..., Any], role: str, signature: Signature) -> Rule:
-    """`function` takes some of the arguments by name, or one dict of them all."""
+    """`function` takes some of the arguments by name, or one dict of them all. It may also take the `Context`."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:
         raise RuleError(f"{role} has no signature to read. Wrap it in a function of your own.") from None
     known = signature.names
+    by_name = {"context", signature.context_parameter}.difference(known)
+    contexts = {*context_parameters(function), *(each.name for each in parameters if each.name in by_name)}
+    parameters = [each for each in parameters if each.name not in contexts]
+
+    def ask(caller: RuleCaller, /, *given: Any, **keywords: Any) -> Awaitable[Any]:
+        context = _StrictContext(caller.context, caller.call_id)
+        return caller(function, *given, **keywords | dict.fromkeys(contexts, context))
+
     if len(parameters) == 1 and parameters[0].kind is not Parameter.VAR_KEYWORD and parameters[0].name not in known:
-        return _dict_rule(function, parameters[0], role, known)
+        return _dict_rule(function, ask, parameters[0], role, known)
     named = [each for each in parameters if each.kind not in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)]
     takes_all = any(each.kind is Parameter.VAR_KEYWORD for each in parameters)
     strangers = [] if signature.takes_any_name else [each for each in named if each.name not in known]
@@ -37,12 +42,24 @@ def compile_rule(function: Callable[..., Any], role: str, signature: Signature) 
         is_own = each.default is not Parameter.empty and (takes_all or len(strangers) < len(named))
         if not is_own or _is_misspelt(each.name, [name for name in known if all(name != one.name for one in named)]):
             raise _mismatch(role, f"takes {each.name!r}, which is not a parameter", each.name, known)
-    if takes_all:
-        return lambda arguments: function(**arguments)
-    return lambda arguments: function(**{each.name: arguments[each.name] for each in named if each.name in arguments})
+    wanted = {each.name for each in named}
+    return lambda arguments, caller: ask(
+        caller, **{name: value for name, value in arguments.items() if takes_all or name in wanted}
+    )
 
 
-def _dict_rule(function: Callable[..., Any], parameter: Parameter, role: str, known: list[str]) -> Rule:
+class _StrictContext(Context[Any]):
+    """A rule that mistakes the context for its value would get a quiet False from `==`, and so skip an approval."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise RuleError("It used the Context itself. What the caller passed as context= is in context.value.")
+
+    __eq__ = __ne__ = __bool__ = __hash__ = _refuse
+
+
+def _dict_rule(
+    function: Callable[..., Any], ask: Callable[..., Awaitable[Any]], parameter: Parameter, role: str, known: list[str]
+) -> Rule:
     """Its one parameter may as well be a misnamed argument, so what it does with the dict is watched."""
     name, hint = parameter.name, str(parameter.annotation).lower()
     expects_dict = name in _NAMES_FOR_THE_DICT or not _mentions(function, name)
@@ -52,12 +69,13 @@ def _dict_rule(function: Callable[..., Any], parameter: Parameter, role: str, kn
     if is_suspect and not any(_mentions(function, key) for key in known):
         warnings.warn(f"{_mismatch(role, misnamed, name, known)} No call will get past it.", stacklevel=2)
 
-    def rule(arguments: dict[str, Any]) -> Any:
+    async def rule(arguments: dict[str, Any], caller: RuleCaller) -> Any:
         if name in arguments:  # The tool takes any name.
-            return function(**{name: arguments[name]})
+            return await ask(caller, **{name: arguments[name]})
         watched = _WatchedArguments(arguments, known)
         try:
-            verdict = function(watched)
+            by_place = parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL)
+            verdict = await (ask(caller, watched) if by_place else ask(caller, **{name: watched}))
         except TypeError:
             if watched.was_read and not watched.was_misused:
                 raise

@@ -116,13 +116,13 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
     return Signature(shape, description, returns, context_parameter, positional_only, defaults, tuple(fields))
 
 
-def takes_context(function: Callable[..., Any]) -> bool:
-    """Whether a parameter is annotated as a `Context`."""
-    namespace = _namespace(innermost(function))
-    with suppress(NameError):
-        parameters = inspect.signature(function).parameters.values()
-        return any(_is_context(_hint(parameter.annotation, namespace)) for parameter in parameters)
-    return False
+def context_parameters(function: Callable[..., Any]) -> list[str]:
+    """Those that are annotated as a `Context`."""
+    namespace, found = _namespace(innermost(function)), []
+    for parameter in inspect.signature(function).parameters.values():
+        with suppress(NameError):
+            found += [parameter.name] if _is_context(_hint(parameter.annotation, namespace)) else []
+    return found
 
 
 def is_unbound_method(function: Callable[..., Any]) -> bool:

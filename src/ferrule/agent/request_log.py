@@ -1,0 +1,79 @@
+"""What each step really sent, as entries for the journal. Each distinct part is stored once in a chat."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any
+
+from ferrule.agent.state import RunState
+from ferrule.messages import Message
+from ferrule.models.request import Request
+from ferrule.store.entries import Kind, encode
+from ferrule.tools.tool import definition_of
+
+_SETTINGS = ("temperature", "max_tokens", "stop", "reasoning", "strict", "extra")
+
+
+class RequestLog:
+    def __init__(self, stored: set[str]) -> None:
+        self._stored = stored  # The digests of the chat's parts.
+        self._unlogged: deque[Request] = deque()
+        self._previous: list[Message] = []
+        self._history: list[Message] = []  # It keeps alive the objects whose ids are in `_places`.
+        self._places: dict[int, int] = {}
+        self._tools: tuple[object, str] = None, ""
+        self._new_parts: list[tuple[Kind, Any]] = []
+
+    def add(self, request: Request) -> None:
+        self._unlogged.append(replace(request, messages=list(request.messages)))
+
+    def entries(self, state: RunState, step: int) -> Iterator[tuple[Kind, Any]]:
+        while self._unlogged:
+            request = self._unlogged.popleft()
+            if self._tools[0] != request.tools:
+                self._tools = request.tools, self._part(list(map(definition_of, request.tools)))
+            data = {
+                "step": step,
+                "agent": state.config.name,
+                "instructions": self._part(state.redactor.text(request.instructions)),
+                "tools": self._tools[1],
+                "settings": self._part(state.redactor.data(_settings(request), (), 2**20)),
+                **self._messages(request, state),
+            }
+            yield from self._new_parts
+            self._new_parts.clear()
+            yield "request", data
+
+    def _messages(self, request: Request, state: RunState) -> dict[str, Any]:
+        """How many are as in the request before, and then spans of the history or the digests of other messages."""
+        for message in state.messages[len(self._history) :]:
+            self._places[id(message)] = len(self._history)
+            self._history.append(message)
+        sent, previous = list(request.messages), self._previous
+        kept = len(previous) if sent[: len(previous)] == previous else 0
+        added: list[Any] = []
+        for message in sent[kept:]:
+            if (place := self._places.get(id(message))) is None:
+                added.append(self._part(replace(message, native=None, metadata={})))
+            elif added and isinstance(added[-1], list) and added[-1][1] == place:
+                added[-1][1] += 1
+            else:
+                added.append([place, place + 1])
+        self._previous = sent
+        return {"kept": kept, "messages": added}
+
+    def _part(self, value: Any) -> str:
+        if (digest := blake2b(encode(value).encode(), digest_size=12).hexdigest()) not in self._stored:
+            self._stored.add(digest)
+            self._new_parts.append(("part", {"digest": digest, "value": value}))
+        return digest
+
+
+def _settings(request: Request) -> dict[str, Any]:
+    """Never the key or the address, which may hold a login."""
+    given = {name: getattr(request.model.settings, name) for name in _SETTINGS}
+    asked = {name: getattr(request, name) for name in ("tool_choice", "parallel_tool_calls", "output_schema")}
+    return {"model": request.model.spec} | {
+        name: value for name, value in (given | asked).items() if value not in (None, (), {})
+    }

@@ -1,0 +1,77 @@
+"""The calls that wait for a decision, across all chats."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from ferrule import exact_json
+from ferrule.messages import Approval, CallRecord
+from ferrule.store.entries import Entry, encode, read_record, storable
+from ferrule.store.replay import replay
+from ferrule.store.tables import chats, entries, pending
+
+
+@dataclass(frozen=True, slots=True)
+class PendingCall:
+    """A call that waits for a decision. To decide, resume the chat `chat` with a decision for `id`.
+
+    `approvers` is None if anyone may decide, and empty if a function says who may.
+    """
+
+    chat: str
+    owner: str | None
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    state: str
+    approvers: tuple[str, ...] | None
+    asked: datetime
+    expires: datetime | None
+
+
+def index(connection: Connection, chat: str, calls: Sequence[CallRecord], now: float) -> None:
+    """In place of what the chat had."""
+    connection.execute(pending.delete().where(pending.c.chat == chat))
+    rows = [row for call in calls for row in _rows(call, now)]
+    if rows:
+        connection.execute(pending.insert(), [row | {"chat": chat, "number": at} for at, row in enumerate(rows)])
+
+
+def _rows(call: CallRecord, now: float) -> Iterator[dict[str, Any]]:
+    approval = call.approval if call.approval and call.state == "needs_approval" else Approval()
+    asked, expires = (
+        moment and datetime.fromisoformat(moment).timestamp() for moment in (approval.asked, approval.expires)
+    )
+    for name in (None, *(() if approval.approvers is None else approval.approvers or [""])):
+        yield {"approver": name and storable(name), "asked": asked or now, "expires": expires, "data": encode(call)}
+
+
+def index_paused_chats(connection: Connection) -> None:
+    last = (entries.c.chat == chats.c.id) & (entries.c.number == chats.c.length - 1)
+    paused = (entries.c.kind != "end") | entries.c.data.startswith('{"status":"paused"')
+    for chat, updated in connection.execute(select(chats.c.id, chats.c.updated).where(last, paused)).all():
+        whole = select(*entries.c[Entry._fields]).where(entries.c.chat == chat).order_by(entries.c.number)
+        index(connection, chat, replay(map(Entry._make, connection.execute(whole)), chat).pending, updated)
+
+
+def listed(
+    connection: Connection, approvers: Sequence[str] | None, owner: str | None
+) -> Iterator[tuple[PendingCall, CallRecord]]:
+    """The oldest first."""
+    query = select(pending, chats.c.owner).join(chats, chats.c.id == pending.c.chat)
+    query = query.where(pending.c.approver.is_(None) if approvers is None else pending.c.approver.in_(approvers))
+    query = query.where(pending.c.expires.is_(None) | (pending.c.expires > time.time()))
+    query = query if owner is None else query.where(chats.c.owner == owner)
+    query = query.order_by(pending.c.asked, pending.c.chat, pending.c.number)
+    for row in connection.execute(query.execution_options(yield_per=200)):
+        call = read_record(exact_json.loads(row.data))
+        names = call.approval.approvers if call.approval and call.state == "needs_approval" else None
+        asked, expires = (moment and datetime.fromtimestamp(moment, UTC) for moment in (row.asked, row.expires))
+        yield (
+            PendingCall(row.chat, row.owner, call.id, call.name, call.arguments, call.state, names, asked, expires),
+            call,
+        )

@@ -1,0 +1,41 @@
+"""Asks a tool's rules whether a checked call may run, and who may decide on it."""
+
+from dataclasses import replace
+
+from ferrule.copies import detached
+from ferrule.logs import logger, logging_for
+from ferrule.messages import CallRecord
+from ferrule.tools.rules.calling import RuleCaller, failure_of
+from ferrule.tools.rules.guards import is_yes, needs_approval, objection
+from ferrule.tools.tool import Tool
+from ferrule.tools.toolbox import Call
+
+log = logger("ferrule.tools")
+
+
+async def judged(call: Call, caller: RuleCaller) -> Call:
+    """A `proposed` call, as refused, waiting for approval or ready. Any other stays as it is."""
+    if call.record.state != "proposed" or (tool := call.tool) is None:
+        return call
+    seconds = min(caller.seconds, tool.timeout or caller.seconds)
+    caller = replace(caller, seconds=seconds, call_id=call.record.id, inline=tool.inline)
+    arguments = tool.signature.defaults | call.keywords
+    with logging_for(call_id=call.record.id):
+        if refusal := await objection(tool.guards, tool.name, arguments, caller):
+            return call.refused(call.redact(refusal))
+        return call.allowed(needs_approval=await needs_approval(tool.approval_rules, tool.name, arguments, caller))
+
+
+async def may_decide(name: object, tool: Tool[..., object], record: CallRecord, caller: RuleCaller) -> bool:
+    """Whether the tool's `approvers` admit this name. A function that fails admits nobody."""
+    for rule in tool.approver_rules:
+        if not isinstance(name, str) or not name:
+            return False
+        try:
+            shown = replace(record, arguments=detached(record.arguments))
+            if not (is_yes(await caller(rule, name, shown)) if callable(rule) else name in rule):
+                return False
+        except Exception as error:
+            log.warning("The approvers of %s failed, so the decision is refused: %s", tool.name, failure_of(error))
+            return False
+    return True

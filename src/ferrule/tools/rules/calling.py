@@ -1,0 +1,58 @@
+"""Calls a function of the user's that decides something: off the event loop, and within a time limit."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from ferrule.errors import FerruleError
+from ferrule.runtime import Job, Runtime, first_done, in_thread
+
+
+class RuleError(FerruleError):
+    """A rule could not be asked. The message holds none of the call's arguments."""
+
+
+@dataclass(frozen=True, slots=True)
+class RuleCaller:
+    """For one run, whose `context` it has."""
+
+    context: Any
+    runtime: Runtime
+    seconds: float
+    stop: Future[None] = field(default_factory=Future)
+    call_id: str = ""
+    inline: bool = False  # The rules of a tool that must stay on the caller's thread stay there too.
+
+    async def __call__(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        deadline, ask = time.monotonic() + self.seconds, partial(function, *arguments, **keywords)
+        is_quick = self.inline or inspect.iscoroutinefunction(function)
+        value = ask() if is_quick else await self._wait(in_thread(ask), deadline)
+        if inspect.isawaitable(value):
+            return await self._wait(self.runtime.on_loop(_awaited(value)), deadline)
+        return value
+
+    async def _wait(self, job: Job[Any], deadline: float) -> Any:
+        try:
+            ended = await first_done(self.runtime, job, self.stop, timeout=deadline - time.monotonic())
+        finally:
+            job.cancel()
+        if ended is None:
+            raise RuleError(f"It took more than {self.seconds:g} s. To allow more, raise Limits(rule_seconds=).")
+        if ended is not job or job.cancelled():
+            raise RuleError("It was cancelled.")
+        return job.result()
+
+
+def failure_of(error: Exception) -> str:
+    """For a log. Any other error's words may hold an argument."""
+    return str(error) if isinstance(error, RuleError) else f"It raised {type(error).__name__}."
+
+
+async def _awaited(pending: Awaitable[Any]) -> Any:
+    return await pending
