@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 
+from ferrule import Agent, Guardrail, tool
+from ferrule.testing import ScriptedModel
+from tests.server.test_approvers import CARD, PIXEL, REFUND, TOKENS, chart, desk, no_cards, refund
 from tests.support.script import Calls, Say, failure
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -218,3 +221,53 @@ def test_a_token_a_specialist_and_a_phone(server, serve, page, tmp_path):
     page.get_by_label("Menu").click()
     page.get_by_role("link", name="Weather?").click()
     expect(page.locator(".nested .card")).to_contain_text("snow in Oslo")
+
+
+def signed_in(page, client, name):
+    page.goto(str(client.base_url))
+    page.get_by_label("Token").fill(TOKENS[name])
+    page.keyboard.press("Enter")
+    expect(page.locator("#agent option")).to_have_count(1)
+
+
+def test_a_manager_approves_while_the_customer_goes_on(page, browser, tmp_path):
+    script = [{"name": "chart"}, REFUND, "It is with a manager.", "Your refund is made."]
+    refunding = tool(refund, approval=True, approvers=["manager"], approval_timeout=3600)
+    billing = Agent(ScriptedModel(script), [chart, refunding], name="billing")
+    options = {"name": "triage", "handoffs": [billing], "guardrails": [Guardrail(input=no_cards)]}
+    with desk(tmp_path, [{"name": "transfer_to_billing"}], **options) as client, browser.new_page() as managers:
+        signed_in(page, client, "customer")
+        say(page, f"Refund {CARD}")
+        for _ in ("live", "reloaded"):
+            expect(card(page, "waiting")).to_contain_text("Waiting for manager. It expires")
+            expect(page.locator(".speaker")).to_have_text(["triage", "billing"])
+            expect(page.locator(".card")).to_have_count(3)
+            expect(card(page, "ok").last).to_contain_text("<b>Sales</b>")
+            assert [each.get_attribute("src") for each in page.locator(".card img").all()] == [PIXEL.data_url]
+            assert page.get_by_role("button", name="Approve").count() == 0
+            assert CARD not in page.content()
+            page.reload()
+        expect(card(page, "waiting")).to_be_visible()
+        say(page, "Any news?")
+        expect(page.locator(".prose").last).to_have_text("It is with a manager.")
+        expect(card(page, "waiting")).to_contain_text("Waiting for manager.")
+        page.screenshot(path=tmp_path / "waiting.png")
+
+        signed_in(managers, client, "manager")
+        managers.get_by_role("link", name="Approvals").click()
+        expect(card(managers, "waiting")).to_be_visible()
+        managers.screenshot(path=tmp_path / "approvals.png")
+        managers.get_by_role("button", name="Approve").click()
+        expect(card(managers, "ok")).to_contain_text("refunded 500 to customer")
+        expect(page.locator(".prose").last).to_have_text("Your refund is made.")
+        expect(card(page, "ok").last).to_contain_text("approved by manager")
+        expect(card(page, "idle")).to_contain_text("refund waited for approval")
+        expect(card(page, "waiting")).to_have_count(0)
+
+
+def test_an_owner_who_is_an_approver_gets_buttons(page, tmp_path):
+    with desk(tmp_path, [REFUND, "Done."]) as client:
+        signed_in(page, client, "manager")
+        say(page, "Refund")
+        page.get_by_role("button", name="Approve").click()
+        expect(card(page, "ok")).to_contain_text("approved by manager")

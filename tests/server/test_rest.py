@@ -63,7 +63,7 @@ def test_an_approval_is_edited_checked_and_run_once(server, client, chat):
     with client.stream("POST", f"{chat}/messages", json={"content": "Refund", "stream": True}) as response:
         *_, needed, finished = read_events(response)
     assert (needed["type"], finished["run"]["status"]) == ("approval_needed", "paused")
-    assert client.get(f"{chat}/approvals").json() == [needed["call"]]
+    assert client.get(f"{chat}/approvals").json() == [needed["call"] | {"may_decide": True}]
 
     def decide(arguments, id="r"):
         return client.post(f"{chat}/approvals", json={"decisions": {id: {"action": "approve", "arguments": arguments}}})

@@ -21,7 +21,7 @@ from ferrule.models.model import Model
 from ferrule.server import gateway
 from ferrule.server.access import AccessControl, Rate
 from ferrule.server.replies import Json, RefusalError, refusal
-from ferrule.server.routes import chats, records, sockets, tools
+from ferrule.server.routes import approvals, chats, records, sockets, tools
 from ferrule.server.run_manager import RunManager
 from ferrule.store.journal import require_name
 from ferrule.store.store import Store
@@ -69,7 +69,7 @@ def create_app(
     served = [*(model for agent in listed for model in agent.models), *models]
     app.state.models = {model.spec: model for model in (m if isinstance(m, Model) else Model(m) for m in served)}
     app.state.manager, app.state.rate = manager, Rate(requests_per_minute)
-    for router in (gateway.router, chats.router, sockets.router, tools.router, records.router):
+    for router in (gateway.router, chats.router, approvals.router, sockets.router, tools.router, records.router):
         app.include_router(router)
 
     @app.get("/health")

@@ -57,6 +57,7 @@ class _Body(BaseModel):
 
 class NewChat(_Body):
     title: str = ""
+    agent: str | None = Field(None, description="Whose guardrails check the title. By default, every agent's do.")
 
 
 class Question(_Body):
@@ -75,18 +76,19 @@ class Decision(_Body):
     reason: str = ""
     value: Any = None
 
-    def made(self) -> Approve | Deny | Result:
+    def made(self, by: str | None) -> Approve | Deny | Result:
         if self.action == "approve":
-            return Approve(self.arguments)
-        return Deny(self.reason) if self.action == "deny" else Result(self.value)
+            return Approve(self.arguments, by)
+        return Deny(self.reason, by) if self.action == "deny" else Result(self.value)
 
 
 class Approvals(_Body):
     decisions: dict[str, Decision] = Field(description="By call id. With none, an interrupted run goes on.")
     stream: bool = False
 
-    def opening(self) -> Decisions:
-        return {id: decision.made() for id, decision in self.decisions.items()}
+    def made(self, by: str | None) -> Decisions:
+        """`by` is the name of the sender's token. A body cannot claim one."""
+        return {id: decision.made(by) for id, decision in self.decisions.items()}
 
 
 class Trial(_Body):

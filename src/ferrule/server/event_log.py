@@ -20,6 +20,8 @@ class EventLog:
         self.key, self.owner = new_id(), owner
         self.events = [start]
         self.closed = False
+        self.is_public = False  # Until then, only whoever asked for the run can read it.
+        self.answered = asyncio.Event()  # Set once it is public or closed.
         self._progress = 0
         self._news = asyncio.Event()
 
@@ -31,6 +33,7 @@ class EventLog:
 
     def close(self) -> None:
         self.closed = True
+        self.answered.set()
         self._news.set()
 
     def place_after(self, event_id: str | None) -> int | None:

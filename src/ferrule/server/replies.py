@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse, StreamingResponse
 from ferrule import errors, exact_json
 
 _STATUSES: tuple[tuple[type[Exception], int], ...] = (
+    (errors.NotApproverError, 403),
     (errors.NoSuchChatError, 404),
     (errors.ChatBusyError, 409),
     (errors.StoreError, 503),

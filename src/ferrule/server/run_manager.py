@@ -18,17 +18,18 @@ from ferrule.messages import Message
 from ferrule.run import Run
 from ferrule.runtime import ASYNCIO
 from ferrule.server import schemas
+from ferrule.server.approvers import Approvers
 from ferrule.server.event_log import EventLog, Numbered
 from ferrule.server.replies import RefusalError, error_body
 from ferrule.server.schemas import Shape
+from ferrule.server.snapshots import EVERYTHING, snapshot
 from ferrule.store.store import Store
 from ferrule.tools.decisions import Decisions
 from ferrule.tools.names import suggestion
-from ferrule.usage import Usage
 
 log = logger("ferrule.server")
 
-_KEEP_SECONDS, _POLL_SECONDS, _EVERYTHING = 30, 0.5, 10**9
+_KEEP_SECONDS, _POLL_SECONDS = 30, 0.5
 
 
 @dataclass
@@ -37,10 +38,17 @@ class Live:
     chat: Chat
     task: asyncio.Task[Run | FerruleError]
 
+    @property
+    def refusal(self) -> FerruleError | None:
+        """Why the run never began, if it did not."""
+        outcome = outcome_of(self.task) if self.task.done() and not self.event_log.is_public else None
+        return outcome if isinstance(outcome, FerruleError) else None
+
 
 class RunManager:
     def __init__(self, agents: Sequence[Agent], store: Store, most_runs: int) -> None:
         self.agents, self.store = {agent.name: agent for agent in agents}, store
+        self.approvers = Approvers(agents, store)
         self.draining = False
         self._most_runs = most_runs
         self._live: dict[str, Live] = {}
@@ -56,41 +64,54 @@ class RunManager:
 
     def open(self, id: str, owner: str | None, agent: str | None = None) -> tuple[Chat, Shape]:
         """A chat and how it stands in the journal. This blocks."""
-        summary, runs = self.store.chat(id, owner=owner), self.store.runs(chat=id, limit=_EVERYTHING)
+        summary, runs = self.store.chat(id, owner=owner), self.store.runs(chat=id, limit=EVERYTHING)
         latest = runs[0].agent if runs and runs[0].agent in self.agents else None
         answering = self.agent(agent or latest)
         chat = self.chat(answering, id, owner)
-        run = chat.run
-        return chat, schemas.of_summary(summary) | {
-            "type": "snapshot",
-            "agent": answering.name,
-            "status": runs[0].status if runs else "new",
-            "reason": runs[0].reason if runs else None,
-            "messages": [schemas.of_message(message, whole=False) for message in (run.messages if run else ())],
-            "audits": self.store.audits(chat=id, limit=_EVERYTHING) if runs else [],
-            "pending": list(map(schemas.of_call, run.pending if run else ())),
-            "usage": schemas.of_usage(sum((each.usage for each in runs), Usage())),
-        }
+        return chat, snapshot(self.store, summary, runs, answering, chat.run)
 
     def chat(self, agent: Agent, id: str | None, owner: str | None) -> Chat:
         """Tools learn who is asking: the context is their name, or what the agent's factory makes of `chat.owner`."""
         return agent.chat(id, owner=owner, context=None if agent.arguments["context_factory"] else owner)
 
-    async def start(self, id: str, owner: str | None, opening: Message | Decisions, agent: str | None = None) -> Live:
+    async def ask(self, id: str, owner: str | None, message: Message, agent: str | None = None) -> Live:
+        chat, state = await self._open_idle(id, owner, agent)
+        if (screened := await chat.screened(message, ASYNCIO)) is not message:
+            chat, state = await self._open_idle(id, owner, agent)  # A guardrail may have taken a while.
+        live = self._start(chat, state, screened)
+        live.event_log.add({"type": "message", "message": schemas.of_message(screened, whole=True)})
+        self._publish(id, live.event_log)
+        return live
+
+    async def decide(self, id: str, owner: str | None, decisions: Decisions) -> Live:
+        """Returns once the decisions are taken or refused. The chat's viewers never hear of those that are refused."""
+        chat, state = await self._open_idle(id, owner)
+        _require_pending(decisions, state)
+        live = self._start(chat, state, decisions)
+        if not decisions:
+            self._publish(id, live.event_log)
+        await live.event_log.answered.wait()
+        return live
+
+    async def _open_idle(self, id: str, owner: str | None, agent: str | None = None) -> tuple[Chat, Shape]:
         chat, state = await ASYNCIO.offload(partial(self.open, id, owner, agent))
         if id in self._live or state["status"] == "running":
             raise ChatBusyError("This chat is still answering. Wait for it, or cancel its run.")
         self.require_room()
-        if not isinstance(opening, Message):
-            _require_pending(opening, state)
-        event_log = self._event_logs[id] = EventLog(state["owner"], state | {"status": "running"})
-        if isinstance(opening, Message):
-            event_log.add({"type": "message", "message": schemas.of_message(opening, whole=True)})
-        live = self._live[id] = Live(event_log, chat, asyncio.create_task(self._run(chat, opening, event_log)))
-        live.task.add_done_callback(partial(self._ended, id, event_log))
-        if started := self._started.pop(id, None):
-            started.set()
+        return chat, state
+
+    def _start(self, chat: Chat, state: Shape, opening: Message | Decisions) -> Live:
+        event_log = EventLog(state["owner"], state | {"status": "running"})
+        live = self._live[chat.id] = Live(event_log, chat, asyncio.create_task(self._run(chat, opening, event_log)))
+        live.task.add_done_callback(partial(self._ended, chat.id, event_log))
         return live
+
+    def _publish(self, id: str, event_log: EventLog) -> None:
+        if not event_log.is_public:
+            self._event_logs[id], event_log.is_public = event_log, True
+            event_log.answered.set()
+            if started := self._started.pop(id, None):
+                started.set()
 
     def require_room(self) -> None:
         if self.draining or len(self._live) >= self._most_runs:
@@ -101,6 +122,7 @@ class RunManager:
         try:
             async with aclosing(chat.astream(opening)) as events:
                 async for event in events:
+                    self._publish(chat.id, event_log)
                     if not isinstance(event, Run):
                         event_log.add(schemas.of_event(event))
             assert isinstance(event, Run)
@@ -122,6 +144,8 @@ class RunManager:
         told = {event["call"]["id"] for event in event_log.events if event["type"] == "call_started"}
         told -= {event["call"]["id"] for event in event_log.events if event["type"] == "call_finished"}
         ended = outcome.run if isinstance(outcome, FerruleError) else outcome
+        if ended:
+            self._publish(id, event_log)
         for record in (record for record in (ended.calls if ended else ()) if record.id in told):
             event_log.add(schemas.of_event(CallFinished(record)))
         if isinstance(outcome, FerruleError):
@@ -159,7 +183,7 @@ class RunManager:
                     yield batch
                 return
             _, state = await ASYNCIO.offload(partial(self.open, id, owner))
-            if id in self._live:  # It began meanwhile.
+            if id in self._live and self._live[id].event_log.is_public:  # It began meanwhile.
                 continue
             yield [("", state)] if state != shown else []
             if state["status"] != "running":
@@ -191,7 +215,8 @@ def outcome_of(task: asyncio.Task[Run | FerruleError]) -> Run | FerruleError:
 
 def _require_pending(decisions: Decisions, state: Shape) -> None:
     pending = [call["id"] for call in state["pending"]]
-    if state["status"] not in ("paused", "interrupted"):
+    # A call with approvers stays pending after its run has ended.
+    if state["status"] not in ("paused", "interrupted") and not (decisions and pending):
         raise ChatBusyError("Nothing in this chat waits for a decision.")
     if not decisions.keys() <= set(pending):
         raise FerruleError(f"Decide by the id of a pending call: {', '.join(pending) or 'there is none'}.")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from dataclasses import asdict, fields
 from datetime import datetime
 from typing import Any
 
 from ferrule import events
 from ferrule.messages import CallRecord, Message
 from ferrule.plain_data.convert import as_data
+from ferrule.plain_data.display import display_as_data
 from ferrule.run import Run
 from ferrule.tools.results import render, shorten
 from ferrule.tools.tool import Tool
@@ -46,18 +47,19 @@ def of_event(event: events.Event) -> Shape:
 
 def of_call(call: CallRecord) -> Shape:
     """A finished call's arguments are its audit's, with secrets masked. One that waits needs its real ones."""
-    plain = ("id", "name", "state", "success", "error", "duration_ms", "cached", "parent", "agent")
+    plain = ("id", "name", "state", "success", "error", "duration_ms", "cached", "parent", "agent", "first_id")
     text = render(call.result)[0] if call.success else ""
     return {name: getattr(call, name) for name in plain} | {
         "arguments": call.audit.get("arguments", call.arguments),
         "repairs": list(call.repairs),
         "result": as_data(call.result) if len(text) <= _LONGEST_RESULT else shorten(text, _LONGEST_RESULT),
-        "display": as_data(call.display),
+        "display": display_as_data(call.display),
+        "approval": call.approval and asdict(call.approval) | call.audit.get("approval", {}),
     }
 
 
 def of_run(run: Run) -> Shape:
-    return {name: getattr(run, name) for name in ("id", "chat_id", "status", "reason", "text", "steps")} | {
+    return {name: getattr(run, name) for name in ("id", "chat_id", "status", "reason", "text", "steps", "agent")} | {
         "output": as_data(run.output),
         "calls": list(map(of_call, run.calls)),
         "pending": list(map(of_call, run.pending)),
@@ -72,6 +74,7 @@ def of_message(message: Message, *, whole: bool) -> Shape:
         "images": [image.data_url for image in message.images],
         "tool_calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in message.tool_calls],
         "hint": bool(message.metadata.get("hint")),
+        "agent": message.metadata.get("agent"),
     }
 
 

@@ -2,11 +2,12 @@
 
 import { analyticsView } from "./analytics.js";
 import { api } from "./api.js";
+import { approvalsView } from "./approvals.js";
 import { Chat } from "./chat.js";
 import { $, h, notice } from "./dom.js";
 import { toolsView } from "./tools.js";
 
-const VIEWS = { tools: ["Tools", toolsView], analytics: ["Analytics", analyticsView] };
+const VIEWS = { approvals: ["Approvals", approvalsView], tools: ["Tools", toolsView], analytics: ["Analytics", analyticsView] };
 const NEAR_THE_END = 80;
 
 let chat = null;
@@ -66,7 +67,7 @@ async function submit(event) {
   let taken = false;
   try {
     if (!chat) {
-      const { id } = await api("chats", { body: { title: content } });
+      const { id } = await api("chats", { body: { title: content, agent: $("agent").value } });
       history.pushState(null, "", `#chat/${id}`);
       enter(id);
     }

@@ -1,10 +1,13 @@
 // One call, as a card that follows it from its start to its result.
 
-import { duration, h, pretty } from "./dom.js";
+import { shownResult } from "./display.js";
+import { duration, h, moment } from "./dom.js";
 import { KEEPS_NUMBERS, parseExactly, visible } from "./json.js";
 
 const WAITING = ["needs_approval", "needs_result"];
-const PICTURE = /^data:image\/(png|jpeg|gif|webp);base64,/;
+
+export const hasExpired = (call) => Boolean(call.approval?.expires) && new Date(call.approval.expires) <= new Date();
+export const hasApprovers = (call) => call.state === "needs_approval" && Array.isArray(call.approval?.approvers);
 
 function section(label, ...content) {
   return h("section", {}, h("h4", {}, label), content);
@@ -28,6 +31,8 @@ export class Card {
     const waiting = WAITING.includes(call.state);
     const state = waiting ? "waiting" : call.state === "finished" ? (call.success ? "ok" : "failed") : call.state === "started" ? "running" : "idle";
     const label = { running: `Calling ${call.name}…`, waiting: `${call.name} needs ${call.state === "needs_result" ? "a result" : "approval"}` };
+    if (call.state === "waited") label.idle = `${call.name} waited for approval`;
+    const { decision, by } = call.approval ?? {};
     const brief = Object.entries(call.arguments ?? {}).map(([name, value]) => `${name}: ${visible(value)}`);
     if (state !== this.element.dataset.state) this.details.open = waiting || state === "failed";
     this.element.dataset.state = state;
@@ -36,11 +41,24 @@ export class Card {
       h("b", {}, label[state] ?? call.name),
       h("span.brief", {}, (state === "running" && call.progress) || brief.join(", ").slice(0, 200)),
       call.repairs?.length ? h("span.tag", {}, "repaired") : "",
+      decision && by ? h("span.tag", {}, `${decision} by ${by}`) : "",
       call.cached ? h("span.tag", {}, "cached") : "",
       h("span.dim", {}, call.state === "finished" && call.duration_ms > 0 ? duration(call.duration_ms) : ""),
     );
-    this.body.replaceChildren(...(waiting ? [this.keptForm()] : this.outcome()).filter(Boolean));
+    this.body.replaceChildren(...(waiting ? this.question() : this.outcome()).filter(Boolean));
     return this;
+  }
+
+  question() {
+    const call = this.call;
+    const { approvers, expires } = call.approval ?? {};
+    const mayDecide = call.may_decide ?? !hasApprovers(call);
+    const who = hasApprovers(call) && !hasExpired(call) && `Waiting for ${approvers.join(" or ") || "an approver"}.`;
+    const until = expires && `It ${hasExpired(call) ? "expired" : "expires"} on ${moment(expires)}.`;
+    return [
+      mayDecide ? this.keptForm() : section("Arguments", h("pre", {}, visible(call.arguments, 2))),
+      (who || until) && h("p.awaited", {}, [who, until].filter(Boolean).join(" ")),
+    ];
   }
 
   keptForm() {
@@ -52,11 +70,10 @@ export class Card {
 
   outcome() {
     const call = this.call;
-    const pictures = (call.images ?? []).filter((src) => PICTURE.test(src)).map((src) => h("img", { src, alt: `From ${call.name}` }));
     return [
       section("Arguments", h("pre", {}, visible(call.arguments ?? {}, 2))),
       call.repairs?.length && section("Repairs", h("ul", {}, call.repairs.map((repair) => h("li", {}, repair)))),
-      call.success && section("Result", h("pre", {}, pretty(call.display ?? call.result)), pictures),
+      call.success && section("Result", shownResult(call)),
       call.error && section("Error", h("pre.problem", {}, call.error)),
     ];
   }

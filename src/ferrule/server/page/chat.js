@@ -1,10 +1,12 @@
 // One chat: sends what the user does, and follows its run through dropped connections and restarts.
 
 import { api, events, Refusal } from "./api.js";
+import { hasApprovers, hasExpired } from "./card.js";
 import { $, h, money, notice } from "./dom.js";
 import { Transcript } from "./transcript.js";
 
 const RETRY_MS = 1000;
+const WATCH_MS = 2000;
 
 export class Chat {
   constructor(id, signal) {
@@ -31,6 +33,7 @@ export class Chat {
     let lastId = "";
     let taken = !body;
     this.following = true;
+    clearTimeout(this.watching);
     while (!this.signal.aborted) {
       try {
         for await (const [id, event] of events(`${this.path}/${route}`, { body, signal: this.signal, headers: { "last-event-id": lastId } })) {
@@ -49,7 +52,27 @@ export class Chat {
       await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     }
     this.following = false;
+    this.watch();
     return taken;
+  }
+
+  // Someone else may decide at any time, and through any process, so the journal is asked.
+  async watch() {
+    const awaited = [...this.transcript.cards.values()].map((card) => card.call).filter(hasApprovers);
+    if (!awaited.length || this.signal.aborted) return;
+    const turn = Symbol();
+    this.turn = turn;
+    const pending = await api(`${this.path}/approvals`, { signal: this.signal }).catch((error) => (error instanceof Refusal ? [] : awaited));
+    if (this.following || this.signal.aborted || this.turn !== turn) return;
+    for (const call of awaited) {
+      const now = pending.find(({ id }) => id === call.id);
+      if (!now) {
+        this.transcript.call({ id: call.id, state: "waited" });
+        return this.follow();
+      }
+      if (now.may_decide !== call.may_decide || hasExpired(call)) this.transcript.call(now);
+    }
+    if (!awaited.every(hasExpired)) this.watching = setTimeout(() => this.watch(), WATCH_MS);
   }
 
   apply(event) {
@@ -74,7 +97,11 @@ export class Chat {
         return transcript.call({ id: event.call_id, progress: event.message });
       case "step_finished":
         this.count(event.usage);
+        if (!event.parent) transcript.speaker = event.agent;
         return transcript.endStep(event.parent);
+      case "handed_off":
+        if (!event.parent) transcript.speaker = event.target;
+        return;
       case "run_finished":
         // A step that paused has not reported its tokens.
         if (event.run.status !== "done") api(this.path).then((chat) => this.signal.aborted || this.running || this.count(chat.usage, true));
@@ -85,6 +112,8 @@ export class Chat {
         return api(this.path).then((chat) => {
           if (this.signal.aborted || this.running) return;
           this.apply(chat);
+          clearTimeout(this.watching);
+          this.watch();
           if (chat.status !== "cancelled") transcript.remark(event.error.message);
         }, () => transcript.remark(event.error.message));
     }

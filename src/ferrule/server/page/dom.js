@@ -13,6 +13,7 @@ export function h(name, properties, ...children) {
 
 export const pretty = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 export const duration = (ms) => (ms >= 1000 ? `${(ms / 1000).toFixed(1)} s` : `${ms < 10 ? ms.toFixed(1) : Math.round(ms)} ms`);
+export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const money = (cost) => `$${cost.toFixed(4)}`;
 
 export function notice(text) {

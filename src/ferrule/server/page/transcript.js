@@ -1,6 +1,6 @@
 // A chat's messages and cards, drawn from a snapshot and kept current by events.
 
-import { Card } from "./card.js";
+import { Card, hasApprovers } from "./card.js";
 import { h } from "./dom.js";
 import { markdown } from "./markdown.js";
 
@@ -17,21 +17,28 @@ export class Transcript {
     this.element.replaceChildren();
     this.cards.clear();
     this.speaking.clear();
+    this.named = null;
     for (const message of chat.messages) this.message(message);
-    for (const audit of chat.audits) {
+    this.speaker = chat.active_agent;
+    for (const audit of chat.audits.filter((each) => !each.guardrail)) {
       const known = this.cards.get(audit.id)?.call.result;
       this.call({ ...audit, name: audit.tool_name, state: "finished", result: known ?? audit.result_summary });
     }
-    if (chat.status !== "running") for (const call of chat.pending) this.call(call);
+    for (const details of chat.call_details) this.call(details);
+    for (const call of chat.pending) if (chat.status !== "running" || hasApprovers(call)) this.call(call);
   }
 
   message(message) {
     if (message.hint || message.role === "system") return;
-    if (message.role === "user") return this.element.append(h("div.user", {}, message.content));
+    if (message.role === "user") {
+      this.named = null;
+      return this.element.append(h("div.user", {}, message.content));
+    }
     if (message.role === "tool") {
       const outcome = message.is_error ? { error: message.content } : { result: message.content, success: true };
       return this.call({ id: message.tool_call_id, state: "finished", images: message.images, ...outcome });
     }
+    this.speaker = message.agent;
     this.write({ type: "reasoning", text: message.reasoning });
     this.write({ type: "text", text: message.content });
     this.endStep();
@@ -61,6 +68,8 @@ export class Transcript {
   }
 
   call(changes) {
+    // A call that waited while the chat went on is made again further down.
+    if (changes.first_id) this.cards.get(changes.first_id)?.update({ state: "waited", error: null });
     this.card(changes.id, changes.parent).update(changes);
   }
 
@@ -73,7 +82,10 @@ export class Transcript {
   }
 
   place(parent) {
-    return parent ? this.card(parent).nested : this.element;
+    if (parent) return this.card(parent).nested;
+    if (this.speaker && this.speaker !== this.named) this.element.append(h("p.speaker", {}, this.speaker));
+    this.named = this.speaker;
+    return this.element;
   }
 
   remark(text, ...more) {

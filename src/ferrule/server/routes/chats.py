@@ -7,14 +7,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Response
 
-from ferrule.errors import FerruleError
+from ferrule.agent.guardrails import refusal_in
+from ferrule.errors import FerruleError, NotApproverError
+from ferrule.messages import Message, timestamp
 from ferrule.redaction import redact
 from ferrule.runtime import ASYNCIO
 from ferrule.server import schemas
+from ferrule.server.approvers import decided_by
 from ferrule.server.bodies import Approvals, ExactRoute, Limit, Manager, NewChat, Offset, Owner, Question
 from ferrule.server.event_log import Numbered
 from ferrule.server.replies import Json, dumps, event_stream
-from ferrule.server.run_manager import Live, outcome_of
+from ferrule.server.run_manager import Live, RunManager, outcome_of
 
 router = APIRouter(prefix="/api/chats", tags=["chats"], route_class=ExactRoute)
 
@@ -28,10 +31,11 @@ def list_chats(manager: Manager, owner: Owner, limit: Limit = 100, offset: Offse
 
 
 @router.post("", status_code=201)
-def create_chat(manager: Manager, owner: Owner, body: NewChat | None = None) -> Json:
-    title = " ".join(redact(body.title[:1000] if body else "").split())[:_LONGEST_TITLE]
-    id = manager.store.create(title=title, owner=owner)
-    return Json(schemas.of_summary(manager.store.chat(id)), 201)
+async def create_chat(manager: Manager, owner: Owner, body: NewChat | None = None) -> Json:
+    """The title passes the input guardrails, since it is often the first prompt."""
+    title = await _screened_title(body or NewChat(agent=None), manager, owner)
+    made = await ASYNCIO.offload(lambda: manager.store.chat(manager.store.create(title=title, owner=owner)))
+    return Json(schemas.of_summary(made), 201)
 
 
 @router.get("/{id}")
@@ -55,19 +59,34 @@ def list_messages(id: str, manager: Manager, owner: Owner) -> Json:
 @router.post("/{id}/messages")
 async def ask(id: str, body: Question, manager: Manager, owner: Owner) -> Response:
     """Starts a run. Gives the run when it has ended or, with `stream`, its events."""
-    return await _answer(await manager.start(id, owner, body.opening(), body.agent), body.stream)
+    return await _answer(await manager.ask(id, owner, body.opening(), body.agent), body.stream)
 
 
 @router.get("/{id}/approvals")
 def list_approvals(id: str, manager: Manager, owner: Owner) -> Json:
-    """The calls that wait for a decision."""
-    return Json(manager.open(id, owner)[1]["pending"])
+    """The calls that wait for a decision, each with whether the asker `may_decide`."""
+    pending = manager.open(id, owner)[1]["pending"]
+    restricted = {call["id"] for call in pending if _has_approvers(call)}
+    closed = restricted - manager.approvers.ids_for(owner, manager.store.chat(id)) if restricted else restricted
+    return Json([call | {"may_decide": call["id"] not in closed} for call in pending])
 
 
 @router.post("/{id}/approvals")
-async def decide(id: str, body: Approvals, manager: Manager, owner: Owner) -> Response:
-    """Goes on with a paused run, and answers as a message does."""
-    return await _answer(await manager.start(id, owner, body.opening()), body.stream)
+async def decide(id: str, body: Approvals, manager: Manager, asker: Owner) -> Response:
+    """Answers the chat's owner as a message does. Any other approver gets only the `calls` that they decided."""
+    owner = await ASYNCIO.offload(partial(manager.approvers.owner_for, asker, id, body.decisions.keys()))
+    began, live = timestamp(), await manager.decide(id, owner, body.made(asker))
+    if isinstance(live.refusal, NotApproverError):
+        raise live.refusal
+    if owner == asker:
+        return await _answer(live, body.stream)
+    await asyncio.wait([live.task])
+    outcome = outcome_of(live.task)
+    if isinstance(outcome, FerruleError) and not outcome.run:
+        raise outcome
+    # If the model failed afterwards, the calls have still run, and the failure is the owner's to hear of.
+    run = outcome.run if isinstance(outcome, FerruleError) else outcome
+    return Json({"chat_id": id, "calls": list(map(schemas.of_call, decided_by(asker, began, run)))})
 
 
 @router.post("/{id}/cancel", status_code=204)
@@ -83,6 +102,19 @@ async def follow(
     """Server-sent events: those after `Last-Event-ID`, or else a snapshot and the current run from its start."""
     await ASYNCIO.offload(partial(manager.store.chat, id, owner=owner))
     return event_stream(_as_sse(manager.follow(id, owner, last_event_id)))
+
+
+async def _screened_title(body: NewChat, manager: RunManager, owner: str | None) -> str:
+    title = body.title
+    for agent in manager.agents.values() if body.agent is None else [manager.agent(body.agent)]:
+        if title.strip():
+            said = await manager.chat(agent, None, owner).screened(Message("user", title), ASYNCIO)
+            title = "" if refusal_in(said) else said.content
+    return " ".join(redact(title[:1000]).split())[:_LONGEST_TITLE]
+
+
+def _has_approvers(call: schemas.Shape) -> bool:
+    return call["state"] == "needs_approval" and (call["approval"] or {}).get("approvers") is not None
 
 
 async def _answer(live: Live, stream: bool) -> Response:

@@ -56,7 +56,10 @@ async def _obey(text: str | bytes, manager: RunManager, id: str, owner: str | No
         command = {"message": Question, "approvals": Approvals}[kind](**fields)
     except (ValidationError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise FerruleError(_COMMANDS) from None
-    await manager.start(id, owner, command.opening(), getattr(command, "agent", None))
+    if isinstance(command, Question):
+        await manager.ask(id, owner, command.opening(), command.agent)
+    elif refusal := (await manager.decide(id, owner, command.made(owner))).refusal:
+        raise refusal
 
 
 async def _tell(

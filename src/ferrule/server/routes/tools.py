@@ -1,18 +1,25 @@
 """Routes for agents and their tools."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import APIRouter
 
+from ferrule.agent.agent import Agent
+from ferrule.errors import NotApproverError
 from ferrule.messages import Reply, ToolCall
 from ferrule.models.request import CallNext, Request
-from ferrule.runtime import ASYNCIO
 from ferrule.server import schemas
 from ferrule.server.bodies import ExactRoute, Manager, Name, Owner, Trial
 from ferrule.server.replies import Json, RefusalError
+from ferrule.server.run_manager import RunManager
 from ferrule.tools.decisions import Approve, Deny
+from ferrule.tools.tool import Tool
 
 router = APIRouter(prefix="/api", tags=["tools"], route_class=ExactRoute)
+
+_ANY_REPLY: dict[str, Any] = {"output": None, "output_validator": None, "tool_choice": "auto"}
 
 
 @dataclass(frozen=True)
@@ -27,30 +34,60 @@ class _ByHand:
         return Reply("That call was made by hand.") if is_made else Reply(tool_calls=(self.call,))
 
 
+@dataclass
+class _Listing:
+    """A middleware that notes what the model would be offered, and never asks it."""
+
+    needs_event_loop = False
+    tools: Sequence[Tool[..., Any]] = ()
+
+    async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
+        self.tools = request.tools
+        return Reply("Listed.")
+
+
 @router.get("/agents")
 def list_agents(manager: Manager) -> Json:
     return Json([{"name": name, "model": agent.model.spec} for name, agent in manager.agents.items()])
 
 
 @router.get("/tools")
-def list_tools(manager: Manager, agent: Name = None) -> Json:
-    """All that the agent's policy allows."""
-    return Json(list(map(schemas.of_tool, manager.agent(agent).tools)))
+async def list_tools(manager: Manager, owner: Owner, agent: Name = None) -> Json:
+    """All that the agent's policy allows, and that it offers to the asker."""
+    return Json(list(map(schemas.of_tool, await _offered(manager.agent(agent), manager, owner))))
 
 
 @router.post("/tools/{name:path}")
 async def try_tool(name: str, body: Trial, manager: Manager, owner: Owner) -> Json:
     """One call by hand. It goes through the loop, so the policy and the journal treat it as a model's call."""
     agent = manager.agent(body.agent)
-    if name not in [tool.name for tool in await ASYNCIO.offload(lambda: agent.tools)]:
+    if name not in [tool.name for tool in await _offered(agent, manager, owner)]:
         raise RefusalError(404, f"There is no tool {name!r:.80}.")
     manager.require_room()
     by_hand = _ByHand(ToolCall("", name, body.arguments))
-    stepping = agent.replace(middleware=[by_hand, *agent.arguments["middleware"]], output=None, tool_choice="auto")
-    chat = manager.chat(stepping, None, owner)
+    chat = manager.chat(agent.replace(middleware=[by_hand, *agent.arguments["middleware"]], **_ANY_REPLY), None, owner)
     run = await chat.aask(f"Try {name}")
+    approved, unapproved = Approve(by=owner), Deny("It needs approval. Try it again with approve.", owner)
     while run.pending:
-        unapproved = Deny("It needs approval. Try it again with approve.")
         approvable = {call.id for call in run.pending if body.approve and call.state == "needs_approval"}
-        run = await chat.aresume({call.id: Approve() if call.id in approvable else unapproved for call in run.pending})
+        try:
+            run = await chat.aresume(
+                {call.id: approved if call.id in approvable else unapproved for call in run.pending}
+            )
+        except NotApproverError:
+            if body.approve:
+                raise
+            return Json(schemas.of_call(run.pending[0]))  # Its approvers will find it among what waits for them.
+    if not run.calls:
+        raise RefusalError(403, f"The call was not made. {run.reason}")
     return Json(schemas.of_call(run.calls[-1]))
+
+
+async def _offered(agent: Agent, manager: RunManager, owner: str | None) -> Sequence[Tool[..., Any]]:
+    """Only a run makes the asker's context, so one is begun that nothing records and that asks no model."""
+    if not agent.team[0].tool_provider.varies:
+        return agent.tools
+    listing = _Listing()
+    unseen = agent.replace(middleware=[listing], store=None, hooks=None, guardrails=(), instructions=None, **_ANY_REPLY)
+    await manager.chat(unseen, None, owner).aask("List the tools.")
+    return listing.tools

@@ -1,0 +1,48 @@
+"""What an approver may see and decide in chats that are not theirs. All of this blocks."""
+
+from collections.abc import Collection, Iterable
+
+from ferrule.agent.agent import Agent
+from ferrule.errors import NotApproverError
+from ferrule.messages import CallRecord
+from ferrule.run import Run
+from ferrule.server.snapshots import EVERYTHING
+from ferrule.store.pending import PendingCall
+from ferrule.store.store import ChatSummary, Store
+
+
+class Approvers:
+    def __init__(self, agents: Iterable[Agent], store: Store) -> None:
+        self._agents, self._store = list(agents), store
+
+    def waiting_for(
+        self, name: str | None, *, owner: str | None = None, limit: int = EVERYTHING, offset: int = 0
+    ) -> list[PendingCall]:
+        """With no name, all that waits."""
+        configs = (config for agent in self._agents for config in agent.team) if name else ()
+        tools = [tool for config in configs for top in config.tool_provider.tools for tool in (top, *top.parts)]
+        return self._store.pending(approver=name, owner=owner, tools=tools, limit=limit, offset=offset)
+
+    def ids_for(self, name: str | None, chat: ChatSummary) -> set[str]:
+        """Of this chat's calls whose `approvers` admit the name."""
+        waiting = self.waiting_for(name, owner=chat.owner) if name else []
+        return {call.id for call in waiting if call.chat == chat.id}
+
+    def owner_for(self, name: str | None, id: str, decided: Collection[str]) -> str | None:
+        """In whose name the run goes on. To someone who has nothing to decide in it, another's chat is absent."""
+        chat = self._store.chat(id)
+        if name in (None, chat.owner):
+            return name
+        if not (theirs := self.ids_for(name, chat)):
+            raise self._store.journal(id).absent()
+        if not decided or not theirs.issuperset(decided):
+            raise NotApproverError(f"Decide only on the calls that wait for you: {', '.join(sorted(theirs))}.")
+        return chat.owner
+
+
+def decided_by(name: str | None, since: str, run: Run) -> list[CallRecord]:
+    """Found by their decision, since a call that waited while its chat went on is made under a new id."""
+    calls = [*run.calls, *run.unfinished]
+    return [
+        call for call in calls if call.approval and call.approval.by == name and (call.approval.decided or "") >= since
+    ]

@@ -1,0 +1,179 @@
+"""Approvers, guardrails, hand-offs and displays, as the server's clients see them."""
+
+import json
+from base64 import b64decode
+from contextlib import contextmanager
+
+import pytest
+from websockets.sync.client import connect
+
+from ferrule import Agent, Context, Deny, Guardrail, Image, Result, tool
+from ferrule.server import create_app
+from ferrule.testing import ScriptedModel
+from tests.server.conftest import read_events, running
+
+TOKENS = {name: f"{name}-token" for name in ("customer", "manager", "stranger")}
+CUSTOMER, MANAGER, STRANGER = ({"authorization": f"Bearer {token}"} for token in TOKENS.values())
+REFUND = {"name": "refund", "arguments": {"amount": 500}}
+CARD = "4111 1111 1111 1111"
+PIXEL = Image(
+    b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==")
+)
+
+
+def refund(amount: int, context: Context) -> str:
+    """Refund an amount."""
+    return f"refunded {amount} to {context.value}"
+
+
+def chart() -> Result:
+    """Draw a chart."""
+    return Result(
+        "drawn", display={"caption": "<b>Sales</b>", "plot": PIXEL, "logo": Image(b"<svg/>", "image/svg+xml")}
+    )
+
+
+def no_cards(text):
+    return Deny("That is not allowed.") if "forbidden" in text else text.replace(CARD, "[card]")
+
+
+@contextmanager
+def desk(tmp_path, script, approvers=("manager",), tokens=TOKENS, tools=(), **options):
+    agent = Agent(ScriptedModel(script), [tool(refund, approval=True, approvers=approvers), *tools], **options)
+    with running(create_app(agent, store=tmp_path / "chats.db", tokens=tokens)) as client:
+        client.headers.update(CUSTOMER)
+        yield client
+
+
+def asked(client, *questions):
+    chat = "/api/chats/" + client.post("/api/chats", json={"title": questions[0]}).json()["id"]
+    return chat, [client.post(f"{chat}/messages", json={"content": each}).json() for each in questions][-1]
+
+
+def approving(id, **more):
+    return {"decisions": {id: {"action": "approve", **more}}}
+
+
+def socket_to(client, chat):
+    address = f"ws://127.0.0.1:{client.base_url.port}{chat}/socket"
+    return connect(address, additional_headers=CUSTOMER, proxy=None)
+
+
+def heard_until(socket, kind):
+    heard = [json.loads(socket.recv(20))]
+    while heard[-1]["type"] != kind:
+        heard.append(json.loads(socket.recv(20)))
+    return heard
+
+
+@pytest.mark.parametrize("approvers", [["manager"], lambda name, call: name == "manager"], ids=["names", "function"])
+@pytest.mark.parametrize("meanwhile", [[], ["A private matter"]], ids=["paused", "gone on"])
+def test_only_an_approver_decides_and_sees_only_the_outcome(tmp_path, approvers, meanwhile):
+    with desk(tmp_path, [REFUND, *["A private reply"] * (1 + len(meanwhile))], approvers) as client:
+        chat, run = asked(client, "A private wish", *meanwhile)
+        id, before = run["pending"][0]["id"], client.get(chat).json()
+        assert run["status"] == ("done" if meanwhile else "paused")
+        assert [call["may_decide"] for call in client.get(f"{chat}/approvals").json()] == [False]
+        assert client.get("/api/approvals").json() == client.get("/api/approvals", headers=STRANGER).json() == []
+        (waiting,) = client.get("/api/approvals", headers=MANAGER).json()
+        assert (waiting["id"], waiting["owner"], waiting["arguments"]) == (id, "customer", {"amount": 500})
+        assert client.get("/api/approvals?offset=1", headers=MANAGER).json() == []
+
+        def post(body, headers=CUSTOMER):
+            return client.post(f"{chat}/approvals", json=body, headers=headers)
+
+        with socket_to(client, chat) as viewer, socket_to(client, chat) as sender:
+            heard_until(viewer, "snapshot")
+            for action in ("approve", "deny", "result"):
+                assert post({"decisions": {id: {"action": action}}, "stream": True}).status_code == 403
+            assert post(approving(id, by="manager")).status_code == 400
+            sender.send(json.dumps({"type": "approvals", **approving(id)}))
+            assert heard_until(sender, "error")[-1]["error"]["type"] == "permission_error"
+            unknown = post(approving(id), STRANGER)
+            assert (unknown.status_code, unknown.text) == (404, client.get(chat, headers=STRANGER).text)
+            assert [post(body, MANAGER).status_code for body in ({"decisions": {}}, approving("other"))] == [403, 403]
+            assert post(approving(id, arguments={"amount": "lots"}), MANAGER).status_code == 400
+            assert client.get(chat).json() == before
+
+            answer = post(approving(id, arguments={"amount": 50}) | {"stream": True}, MANAGER)
+            (call,) = answer.json()["calls"]
+            assert (call["result"], call["approval"]["by"]) == ("refunded 50 to customer", "manager")
+            assert (call["first_id"] or call["id"]) == id
+            assert "private" not in answer.text
+            heard = heard_until(viewer, "run_finished")
+        assert "error" not in [event["type"] for event in heard]
+        assert heard[-1]["run"]["text"] == "A private reply"
+        for path in (chat, f"{chat}/events", f"{chat}/messages", f"{chat}/approvals"):
+            assert client.get(path, headers=MANAGER).status_code == 404
+        assert post(approving(id), MANAGER).status_code == 404
+
+
+def test_an_approver_hears_that_the_call_ran_though_the_model_then_failed(tmp_path):
+    with desk(tmp_path, [REFUND]) as client:
+        chat, run = asked(client, "Refund")
+        answer = client.post(f"{chat}/approvals", json=approving(run["pending"][0]["id"]), headers=MANAGER)
+        assert [call["success"] for call in answer.json()["calls"]] == [True]
+
+
+def test_without_tokens_all_is_listed_and_nobody_has_a_name(tmp_path):
+    with desk(tmp_path, [REFUND], tokens=None) as client:
+        chat, _ = asked(client, "Refund")
+        (call,) = client.get("/api/approvals").json()
+        assert (call["approvers"], call["may_decide"]) == (["manager"], False)
+        assert client.post(f"{chat}/approvals", json=approving(call["id"])).status_code == 403
+
+
+def test_a_direct_call_obeys_approvers_and_when(tmp_path):
+    for_staff = tool(chart, when=lambda context: context["name"] == "manager")
+    with desk(tmp_path, [], tools=[for_staff], context_factory=lambda chat: {"name": chat.owner}) as client:
+        listed = [
+            [each["name"] for each in client.get("/api/tools", headers=who).json()] for who in (CUSTOMER, MANAGER)
+        ]
+        assert listed == [["refund"], ["refund", "chart"]]
+        assert client.post("/api/tools/chart", json={}).status_code == 404
+        assert client.get("/api/chats").json() == []
+        assert client.post("/api/tools/chart", json={}, headers=MANAGER).json()["success"]
+        body = {"arguments": {"amount": 5}, "approve": True}
+        assert client.post("/api/tools/refund", json=body).status_code == 403
+        assert client.post("/api/tools/refund", json=body | {"approve": False}).json()["state"] == "needs_approval"
+        assert client.get("/api/audits").json() == []
+        assert client.post("/api/tools/refund", json=body, headers=MANAGER).json()["approval"]["by"] == "manager"
+
+
+def test_a_raw_prompt_reaches_no_event_title_or_journal(tmp_path):
+    with desk(tmp_path, ["Noted."], guardrails=[Guardrail(input=no_cards)]) as client:
+        made = client.post("/api/chats", json={"title": f"Use {CARD}"}).json()
+        chat, seen = f"/api/chats/{made['id']}", []
+        assert made["title"] == "Use [card]"
+        assert client.post("/api/chats", json={"title": "A forbidden wish"}).json()["title"] == ""
+        for content in (f"Use {CARD}", "A forbidden wish"):
+            with client.stream("POST", f"{chat}/messages", json={"content": content, "stream": True}) as response:
+                seen += read_events(response)
+        assert (seen[1]["message"]["content"], seen[-1]["run"]["status"]) == ("Use [card]", "refused")
+        snapshot = client.get(chat).json()
+        assert [audit["guardrail"]["decision"] for audit in snapshot["audits"]] == ["replaced", "denied"]
+        assert client.get("/api/analytics").json() == []
+        everything = json.dumps([seen, snapshot]).encode() + b"".join(map(_bytes, tmp_path.glob("chats.db*")))
+        assert CARD.encode() not in everything
+        assert b"forbidden" not in everything
+
+
+def _bytes(path):
+    return path.read_bytes() if path.is_file() else b""
+
+
+def test_who_spoke_and_what_was_displayed_survive_a_reload(tmp_path):
+    billing = Agent(ScriptedModel([{"name": "chart"}, "Here."]), [chart], name="billing")
+    with desk(tmp_path, [{"name": "transfer_to_billing"}], name="triage", handoffs=[billing]) as client:
+        chat = "/api/chats/" + client.post("/api/chats").json()["id"]
+        with client.stream("POST", f"{chat}/messages", json={"content": "Sales?", "stream": True}) as response:
+            seen = list(read_events(response))
+        run, snapshot = seen[-1]["run"], client.get(chat).json()
+        assert (seen[0]["active_agent"], run["agent"], snapshot["active_agent"]) == ("triage", "billing", "billing")
+        assert [(each["source"], each["target"]) for each in seen if each["type"] == "handed_off"] == [
+            ("triage", "billing")
+        ]
+        assert [each["agent"] for each in snapshot["messages"] if each["agent"]] == ["triage", "billing", "billing"]
+        (details,) = snapshot["call_details"]
+        assert details["display"] == run["calls"][-1]["display"]
+        assert details["display"]["plot"] == {"$image": PIXEL.data_url}
