@@ -8,6 +8,7 @@ from ferrule.cli.doctor import doctor
 from ferrule.cli.eval import evaluate
 from ferrule.cli.log import log
 from ferrule.cli.mcp import mcp
+from ferrule.cli.pending import pending
 from ferrule.cli.run import run
 from ferrule.cli.serve import serve
 from ferrule.cli.test import run_scenarios
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They print local variables, keys among them.
 )
 
-for command in (run, chat, tools, serve, doctor, log, mcp, worker):
+for command in (run, chat, tools, serve, doctor, log, pending, mcp, worker):
     app.command()(command)
 app.add_typer(chats)
 app.command("eval")(evaluate)

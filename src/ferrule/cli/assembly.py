@@ -10,6 +10,7 @@ from ferrule.agent.agent import Agent
 from ferrule.agent.chat import Chat
 from ferrule.agent.definitions import load_agents
 from ferrule.cli.screen import note
+from ferrule.cli.tool_files import load_tools
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.toolkits import calculator, clock, files, shell
@@ -43,8 +44,8 @@ def gather_tools(
         advice = names.suggestion(name, _TOOLKITS) or f" Use one of: {', '.join(_TOOLKITS)}."
         raise FerruleError(f"There is no toolkit {name!r}.{advice}")
     registry = Registry(tool for name in kits if name != "files" or "edit" not in kits for tool in _TOOLKITS[name]())
-    for path in paths or ():
-        registry.discover(path)
+    for tool in (tool for path in paths or () for tool in load_tools(path)):
+        registry.add(tool)
     if commands:
         registry.add(shell(commands, sandbox=sandbox))
     servers: list[Source] = []

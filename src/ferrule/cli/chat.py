@@ -11,7 +11,7 @@ from ferrule.cli import options
 from ferrule.cli.attachments import with_attachments
 from ferrule.cli.chat_options import ChatOptions, takes_chat_options
 from ferrule.cli.logs import set_up_logging
-from ferrule.cli.screen import Screen, complain, note
+from ferrule.cli.screen import Screen, complain, has_approvers, note
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
 from ferrule.limits import Limits
@@ -41,13 +41,14 @@ def chat(
 
 def _converse(agent: Agent, conversation: Chat, read: Reader, stdout: TextIO) -> None:
     tools, latest = agent.tools, conversation.run
-    left_open = latest is not None and latest.status == "paused"
+    left_open = latest is not None and (latest.status == "paused" or bool(latest.pending))
     while True:
         screen = Screen(stdout, tools)
         try:
             if left_open:
                 left_open = False
-                _answer(conversation, _decisions(conversation, screen, read), screen, read)
+                if (decisions := _decisions(conversation, screen, read)) or not _only_waits(conversation):
+                    _answer(conversation, decisions, screen, read)
             match line := read("> ").strip():
                 case "/exit" | "/quit":
                     return
@@ -86,7 +87,16 @@ def _answer(conversation: Chat, opening: Prompt | Decisions, screen: Screen, rea
 
 
 def _decisions(conversation: Chat, screen: Screen, read: Reader) -> Decisions:
-    return {call.id: _decide(call, screen, read) for call in conversation.pending}
+    pending = conversation.pending
+    decisions = {call.id: _decide(call, screen, read) for call in pending if not has_approvers(call)}
+    for call in () if decisions else pending:
+        screen.show_wait(call)
+    return decisions
+
+
+def _only_waits(conversation: Chat) -> bool:
+    latest = conversation.run
+    return latest is not None and bool(latest.pending) and not latest.interrupted
 
 
 def _decide(call: CallRecord, screen: Screen, read: Reader) -> Approve | Deny | Result:

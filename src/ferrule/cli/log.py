@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, fields
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.text import Text
@@ -11,12 +12,14 @@ from typer import Argument, Option
 from ferrule import exact_json
 from ferrule.cli import options
 from ferrule.cli.assembly import open_store
+from ferrule.cli.requests import as_rows, print_requests
 from ferrule.cli.screen import note
 from ferrule.cli.tables import cell, print_rows, terminal
 from ferrule.errors import FerruleError
 
 if TYPE_CHECKING:
     from ferrule.store.reports import RunSummary
+    from ferrule.store.store import Store
 
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Limit = Annotated[int, Option("--limit", "-n", min=1, max=10**9, help="So many of the latest.")]
@@ -49,6 +52,9 @@ _AUDIT = [
     "error",
     "repairs",
     "cached",
+    "agent",
+    "approval",
+    "guardrail",
 ]
 _ALL = 10**9
 
@@ -56,6 +62,7 @@ _ALL = 10**9
 def log(
     run: Annotated[str | None, Argument(help="A run's id, or `last`, to show it as a tree of calls.")] = None,
     analytics: Annotated[bool, Option("--analytics", "-a", help="Figures for each tool, not runs.")] = False,
+    requests: Annotated[bool, Option("--requests", help="What each step of the run, or of --chat, sent.")] = False,
     chat: Annotated[str | None, Option(help="Only this chat.")] = None,
     limit: Limit = 20,
     store: options.StoreAddress = None,
@@ -70,16 +77,21 @@ def log(
         journal.chat(chat)
     if analytics and run:
         raise FerruleError("--analytics covers many runs. Leave out the run, or narrow it with --chat.")
-    if analytics:
+    if requests and (analytics or as_csv):
+        raise FerruleError("--requests goes with neither --analytics nor --csv. Leave one out.")
+    if requests:
+        _show_requests(journal, run, chat, form)
+    elif analytics:
         columns = [field.name for field in fields(ToolStatistics)]
         print_rows(columns, list(map(asdict, journal.analytics(chat=chat))), form)
     elif run:
-        shown = next(iter(journal.runs(chat=chat, limit=1) if run == "last" else ()), None) or journal.run(run)
+        shown = _find_run(journal, run, chat)
         audits = journal.audits(chat=shown.chat, run=shown.id, limit=_ALL)
         if form == "json":
             print(exact_json.dumps(_row(shown) | {"started": shown.started.isoformat(), "audits": audits}, indent=2))
         else:
-            print_rows(_AUDIT, audits, form) if form == "csv" else _print_tree(shown, audits)
+            rows = [dict.fromkeys(_AUDIT) | audit for audit in audits]
+            print_rows(_AUDIT, rows, form) if form == "csv" else _print_tree(shown, audits, _answerer(journal, shown))
     elif (runs := journal.runs(chat=chat, limit=limit)) or form != "table":
         print_rows(_RUN, list(map(_row, runs)), form, _RUN_IN_BRIEF)
     else:
@@ -92,13 +104,29 @@ def choose_form(as_json: bool, as_csv: bool) -> str:
     return "json" if as_json else "csv" if as_csv else "table"
 
 
+def _find_run(journal: Store, run: str, chat: str | None) -> RunSummary:
+    return next(iter(journal.runs(chat=chat, limit=1) if run == "last" else ()), None) or journal.run(run)
+
+
+def _show_requests(journal: Store, run: str | None, chat: str | None, form: str) -> None:
+    if chat and not run:
+        rows = as_rows(journal.requests(chat))
+    elif run or journal.runs(limit=1):
+        shown = _find_run(journal, run or "last", chat)
+        rows = as_rows(journal.requests(shown.chat, run=shown.id))
+    else:
+        rows = []
+    if form == "json":
+        print_rows((), rows, form)
+    else:
+        print_requests(rows) if rows else note("The journal holds no request for this.")
+
+
 def _row(run: RunSummary) -> dict[str, Any]:
     return {name: getattr(run if hasattr(run, name) else run.usage, name) for name in _RUN}
 
 
-def _print_tree(run: RunSummary, audits: list[dict[str, Any]]) -> None:
-    from datetime import datetime
-
+def _print_tree(run: RunSummary, audits: list[dict[str, Any]], answerer: str | None) -> None:
     from rich.tree import Tree
 
     spent = f"{run.duration_ms:,.0f} ms, {run.steps} steps, {run.usage.total_tokens:,} tokens"
@@ -114,10 +142,39 @@ def _print_tree(run: RunSummary, audits: list[dict[str, Any]]) -> None:
         notes = ", cached" * audit["cached"] + ", repaired" * bool(audit["repairs"])
         node.label = Text.assemble(
             ("✓ ", "green") if audit["success"] else ("✗ ", "red"),
-            cell("", f"{audit['tool_name']}({arguments[:200]})"),
+            (f"{cell('', audit['agent'])}: " if audit.get("agent") else "", "magenta"),
+            cell("", _guardrail(audit) or f"{audit['tool_name']}({arguments[:200]})"),
             (f" at {offset:.2f} s, {cell('duration_ms', audit['duration_ms'])} ms{notes}: ", "dim"),
             cell("", audit["error"] or audit["result_summary"]),
         )
+        if approval := audit.get("approval"):
+            node.add(Text(cell("", _decision(approval)), "yellow"))
         branches.get(audit["parent"], tree).children.append(node)
+    if answerer:
+        tree.add(Text(cell("", f"{answerer} answered"), "magenta"))
     terminal().print(tree)
     note(f"Run {run.id}, of the chat {run.chat}.")
+
+
+def _answerer(journal: Store, run: RunSummary) -> str | None:
+    """Where agents hand on, the last to speak may have made no call, and so be in no audit."""
+    entries = journal.journal(run.chat).read("message") if run.status == "done" else []
+    own = [entry.data for entry in entries if entry.run == run.id and not entry.lane]
+    return exact_json.loads(own[-1]).get("metadata", {}).get("agent") if own else None
+
+
+def _guardrail(audit: dict[str, Any]) -> str | None:
+    check = audit.get("guardrail")
+    return f"guardrail {check['name']} on the {check['subject']}" if check else None
+
+
+def _decision(approval: dict[str, Any]) -> str:
+    who = f" by {approval['by']}" if approval["by"] else ""
+    said = [f"{approval['decision']}{who} at {cell('', datetime.fromisoformat(approval['decided']))}"]
+    for name, change in (approval["changed"] or {}).items():
+        if isinstance(change, dict):
+            before, after = (exact_json.dumps(change.get(side), ensure_ascii=False) for side in ("from", "to"))
+            said.append(f"changed {name} from {before} to {after}")
+        else:  # A secret, which is masked whole.
+            said.append(f"changed {name}")
+    return ", ".join(said)

@@ -11,6 +11,9 @@ from ferrule.errors import FerruleError
 
 class _Printable(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        known = {kind: getattr(record, f"{kind}_id", None) for kind in ("chat", "run", "call")}
+        ids = " ".join(f"{kind}={id}" for kind, id in known.items() if id)
+        record.ids = f" [{ids}]" if ids else ""
         return printable(super().format(record))
 
 
@@ -27,6 +30,6 @@ def set_up_logging(verbose: bool, file: Path | None) -> None:
     log = logging.getLogger("ferrule")
     log.propagate = False  # A tools file may have set up logging for itself.
     for handler in handlers:
-        handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        handler.setFormatter(_Printable("%(asctime)s %(levelname)s %(name)s%(ids)s: %(message)s"))
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)

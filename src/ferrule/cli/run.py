@@ -10,7 +10,7 @@ from ferrule.cli import options
 from ferrule.cli.attachments import with_attachments
 from ferrule.cli.chat_options import ChatOptions, takes_chat_options
 from ferrule.cli.logs import set_up_logging
-from ferrule.cli.screen import Screen, note
+from ferrule.cli.screen import Screen, has_approvers, note
 from ferrule.cli.stdout import reserved_stdout
 from ferrule.errors import FerruleError
 from ferrule.plain_data.convert import as_data
@@ -51,9 +51,12 @@ def run(
             raise (Exit(_INTERRUPTED) if isinstance(error, KeyboardInterrupt) else error) from None
         if as_json:
             _print_json(ended, stdout)
-            if ended.reason and not ended.pending:
+            if ended.reason and ended.status != "paused":
                 note(ended.reason, "yellow")
         for call in ended.pending:
+            if has_approvers(call):
+                screen.show_wait(call)
+                continue
             how = (
                 "`ferrule chat`" if given.no_store else f"The same options with `ferrule chat --chat {conversation.id}`"
             )

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable
+from datetime import datetime
 from functools import cache
 from typing import Any, TextIO
 
@@ -11,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ferrule import exact_json
-from ferrule.events import CallFinished, CallStarted, Event, ReasoningDelta, TextDelta, ToolProgress
+from ferrule.events import CallFinished, CallStarted, Event, HandedOff, ReasoningDelta, TextDelta, ToolProgress
 from ferrule.messages import CallRecord
 from ferrule.redaction import redact, secrets_in, without_secret_values
 from ferrule.run import Run
@@ -69,6 +70,8 @@ class Screen:
             case CallFinished(call):
                 self._said = ""
                 self._show_outcome(call)
+            case HandedOff(source, target):
+                self._line(f"⇢ {source} handed the conversation to {target}.", "magenta")
             case Run():
                 self._show_end(event)
 
@@ -79,6 +82,16 @@ class Screen:
     def describe_exactly(self, call: CallRecord) -> str:
         """For a decision. A secret argument is masked, but nothing within another: that could hide half a command."""
         return f"{call.name}({_written(without_secret_values(call.arguments, self._secret_keys))})"
+
+    def show_wait(self, call: CallRecord) -> None:
+        """For a call that is not the user's to decide."""
+        assert call.approval is not None
+        if call.approval.has_expired:
+            self._line(f"{self.describe(call)} has expired, and did not run.", "yellow")
+        else:
+            who, expires = " or ".join(call.approval.approvers or ["an approver"]), call.approval.expires
+            until = f" until {datetime.fromisoformat(expires).astimezone():%Y-%m-%d %H:%M}" if expires else ""
+            self._line(f"{self.describe(call)} waits for {who}{until}, and has not run.", "yellow")
 
     def end_line(self) -> None:
         if self._open_line:
@@ -115,6 +128,11 @@ class Screen:
     def _line(self, text: str, style: str) -> None:
         self.end_line()
         note(text, style)
+
+
+def has_approvers(call: CallRecord) -> bool:
+    """The terminal does not know who its user is, so it cannot decide on such a call, even once it has expired."""
+    return call.state == "needs_approval" and call.approval is not None and call.approval.approvers is not None
 
 
 def _margin(call: CallRecord) -> str:
