@@ -25,6 +25,7 @@ from ferrule.models.modes.choice import enforcer_for
 from ferrule.models.modes.preloading import Preloading
 from ferrule.models.modes.selecting import Selecting
 from ferrule.models.modes.switch import ModeSwitch
+from ferrule.models.offline import RealBackend
 from ferrule.models.parallel_wrapper import without_parallel_wrapper
 from ferrule.models.profiles import EFFORTS
 from ferrule.models.providers import Provider
@@ -103,7 +104,7 @@ class Model:
             strict=strict,
             extra=dict(extra or {}),
         )
-        opened = _open(provider, self.api, self.name, self.settings)
+        opened = _open(provider, self.api, self.name, self.settings, self.offline)
         self._switch = ModeSwitch(opened, mode, enforcer_for(mode, provider.name, self.api), self.name)
         middleware = StructuredOutput(), Preloading(), Selecting(), self._switch, Continuation(), Retry(retries)
         self._respond: CallNext = chain(middleware, "wrap_model", partial(_send, opened))
@@ -231,13 +232,17 @@ async def ask_model(request: Request) -> Reply:
         return error.reply
 
 
-def _open(provider: Provider, api: str, name: str, settings: ModelSettings) -> ProbingBackend:
+def _open(provider: Provider, api: str, name: str, settings: ModelSettings, offline: bool) -> ProbingBackend:
+    spec = f"{provider.name}:{name}"
     if provider.backend is None:
+        from ferrule.models.probes import PROBES
         from ferrule.models.remote import open_remote
 
-        return open_remote(provider, api, name, settings)
+        return RealBackend(open_remote(provider, api, name, settings), spec, provider.name in PROBES)
     backend = provider.backend(name, settings)
-    return backend if isinstance(backend, ProbingBackend) else UserBackend(backend, settings)
+    if not isinstance(backend, ProbingBackend):
+        return UserBackend(backend, settings)
+    return backend if offline else RealBackend(backend, spec, probes=True)
 
 
 def _send(backend: ProbingBackend, request: Request) -> Awaitable[Reply]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,60 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ferrule")
     group.addoption("--ferrule-record", action="store_true", help="Record cassettes from real models.")
     group.addoption("--ferrule-model", metavar="SPEC", help="Run scenario files on this model.")
+    offline = "Make any request to a real model an error, except in tests marked ferrule_online."
+    group.addoption("--ferrule-offline", action="store_true", help=offline)
+    parser.addini("ferrule_offline", offline, type="bool", default=False)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "ferrule_online: this test may use a real model, even with --ferrule-offline.")
+    if config.getoption("ferrule_offline") or config.getini("ferrule_offline"):
+        from ferrule.models.offline import checking_real_models
+
+        switch, whole_session = _Offline(), ExitStack()
+        whole_session.enter_context(checking_real_models(switch.check))
+        config.add_cleanup(whole_session.close)
+        config.pluginmanager.register(switch, "ferrule-offline")
+
+
+class _Offline:
+    """Refuses real models, from collection on."""
+
+    def __init__(self) -> None:
+        self._is_exempt = False
+        self._refusals: list[str] = []
+
+    def check(self, spec: str) -> None:
+        from ferrule import FerruleError
+
+        if not self._is_exempt:
+            said = (
+                f"The real model {spec} was asked, and ferrule_offline forbids that. Use a ScriptedModel or replay a "
+                "cassette. To allow it, or to record, mark the test with @pytest.mark.ferrule_online, or run pytest "
+                "with -o ferrule_offline=false and without --ferrule-offline."
+            )
+            self._refusals.append(said)
+            raise FerruleError(said)  # Not a ProviderError, which would be retried or fallen back from.
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._is_exempt = item.get_closest_marker("ferrule_online") is not None
+        self._refusals.clear()
+        try:
+            return (yield)
+        finally:
+            self._is_exempt = False
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """A tool, a specialist, a thread or the application itself may have swallowed the error."""
+        report = yield
+        refusals, self._refusals = self._refusals, []
+        if refusals and report.passed:
+            report.outcome, report.longrepr = "failed", refusals[0]
+        elif refusals:
+            report.sections.append(("ferrule", refusals[0]))
+        return report
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
