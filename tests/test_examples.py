@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.store.postgres import postgres
 from tests.support.script import Calls, Raw, Say
+
+__all__ = ["postgres"]
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -98,3 +101,12 @@ def test_a_dry_run_reads_and_does_not_write(example, server, tmp_path):
     assert example("extending/dry_run.py", *calls, "Done").startswith("Would call write_file with {'path'")
     assert "as it was" in server.requests[2].results[1]
     assert (tmp_path / "notes.txt").read_text() == "as it was"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_the_support_desk_passes_its_own_tests(request, database):
+    given = {"DESK_DATABASE": request.getfixturevalue("postgres").new_database()} if database == "postgresql" else {}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "support_desk"]
+    done = subprocess.run(command, cwd=EXAMPLES, env=os.environ | given, capture_output=True, text=True)
+    assert "5 passed" in done.stdout, done.stdout

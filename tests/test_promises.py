@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ferrule import Agent, FerruleError, Limits, Run
+from ferrule import Agent, Approve, Deny, FerruleError, Guardrail, Limits, NotApproverError, Run, Store, tool
 from tests.support.apis import APIS
 from tests.support.runs import RUN_METHODS, require_valid_history
 from tests.support.script import AUTOMATIC, Calls, Say, failure
@@ -153,3 +153,69 @@ def test_no_secret_reaches_a_log_or_an_error(server, caplog, api, secret, run_me
     shown = caplog.text + str(caught.value) + caught.value.run.calls[0].error + caught.value.run.reason
     assert secret[:8] not in shown
     assert key[:8] not in shown
+
+
+CARD = "4111111111111111"
+team_calls = st.sampled_from(
+    [
+        *(Calls(f"transfer_to_{name}") for name in ("billing", "triage")),
+        *(Calls("refund", {"cents": cents}) for cents in (1, 2)),
+        Calls("confirm"),
+        Calls("look"),
+    ]
+)
+replies = st.builds(
+    Say, st.sampled_from(["Well", f"It is {CARD}", "rude"]), st.lists(team_calls, max_size=3, unique_by=repr)
+)
+acts = st.sampled_from(
+    ["Hello", f"Use {CARD}", "rude", Approve(by="manager"), Deny(by="manager"), Approve(by="customer")]
+)
+
+
+@every_api
+@given(script=st.lists(replies, min_size=4, max_size=10), acts=st.lists(acts, max_size=6), streams=st.booleans())
+def test_guardrails_hand_offs_and_approvers_hold_in_any_conversation(
+    server, tmp_path_factory, api, script, acts, streams
+):
+    refunded, approved, shown = [], [], []
+    tools = [
+        tool(lambda cents: refunded.append(cents), name="refund", approvers=["manager"]),
+        tool(lambda: "Confirmed", name="confirm", approval=True),
+        tool(lambda: f"Card {CARD}", name="look"),
+    ]
+
+    def check(text):
+        return Deny() if text == "rude" else text.replace(CARD, "[card]")
+
+    with Store(tmp_path_factory.getbasetemp() / "promises.db") as store:
+        billing = Agent(server.model(api), tools, name="billing")
+        rails = [Guardrail(input=check, output=check, result=check)]
+        agent, id = billing.replace(name="triage", handoffs=[billing], guardrails=rails, store=store), store.create()
+        server.play(*script, *["Done"] * 8)
+        for act in ("Hello", *acts):
+            chat, before = agent.chat(id), agent.chat(id).pending
+            if not isinstance(act, str) and not before:
+                continue
+            given = act if isinstance(act, str) else {before[0].id: act}
+            try:
+                shown += (
+                    chat.stream(given) if streams else [chat.ask(given) if isinstance(act, str) else chat.resume(given)]
+                )
+            except NotApproverError:
+                assert (act.by, before[0].name, agent.chat(id).pending) == ("customer", "refund", before)
+                continue
+            if isinstance(act, Approve) and before[0].name == "refund":
+                approved.append(before[0].arguments["cents"])
+            run, waiting = agent.chat(id).run, [call for call in shown[-1].pending if call.name == "refund"]
+            assert (run.messages, run.pending, run.agent) == (shown[-1].messages, shown[-1].pending, shown[-1].agent)
+            assert [each.id for each in store.pending(limit=10**6) if each.chat == id] == [
+                call.id for call in run.pending
+            ]
+            assert len({call.arguments["cents"] for call in waiting}) == len(waiting)
+            undecided = before if isinstance(act, str) else before[1:]
+            assert all(call in waiting for call in undecided if call.name == "refund")
+            if run.status != "paused":
+                require_valid_history(run.messages)
+        assert refunded == approved
+        assert CARD not in repr(shown) + store.export_chat(id) + "".join(each.raw.decode() for each in server.requests)
+        assert not server.violations

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from ferrule.errors import FerruleError
@@ -160,7 +161,7 @@ class Approval:
 
 
 def timestamp(seconds_from_now: float = 0) -> str:
-    return (datetime.now(UTC) + timedelta(seconds=seconds_from_now)).isoformat(timespec="milliseconds")
+    return datetime.fromtimestamp(time.time() + seconds_from_now, UTC).isoformat(timespec="milliseconds")
 
 
 @dataclass(frozen=True, slots=True)

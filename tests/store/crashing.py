@@ -1,6 +1,6 @@
 """Runs chats with side effects, and kills each one's process at random moments until it is done.
 
-Usage: crashing.py STORE MODEL_URL FOLDER KILLS SEED
+Usage: crashing.py STORE MODEL_URL FOLDER KILLS SEED CONVERSATION
 """
 
 import json
@@ -12,9 +12,9 @@ import time
 import traceback
 from itertools import count
 
-from ferrule import Agent, Approve, CallFinished, Context, Model, Store, tool
+from ferrule import Agent, Approve, CallFinished, Context, Guardrail, Model, Store, tool
 
-url, model_url, folder, kills, seed = sys.argv[1:]
+url, model_url, folder, kills, seed, conversation = sys.argv[1:]
 facts = os.open(f"{folder}/facts", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
 
@@ -35,7 +35,7 @@ def effect(name, **options):
 TOOLS = [effect("charge"), effect("refund", approval=True), effect("save", idempotent=True)]
 
 
-def converse(id, ready):
+def with_specialist(id, ready):
     model = Model("compatible:m", base_url=model_url)
     hooks = {"on_end_message": lambda message: note("message", id, message.role, message.content)}
     with Store(url) as store:
@@ -47,6 +47,31 @@ def converse(id, ready):
             for event in chat.stream({call.id: Approve() for call in run.pending} if run else "lead"):
                 if isinstance(event, CallFinished):
                     note("result", id, event.call.id, event.call.success)
+
+
+def with_manager(id, ready):
+    """The customer goes on talking while a refund waits, and then a manager approves it."""
+    model = Model("compatible:m", base_url=model_url)
+    billing = Agent(
+        model, [effect("charge"), effect("refund", approvers=["manager"], guard=lambda: True)], name="billing"
+    )
+    rails = [Guardrail(input=lambda text: text.replace("4111", "[card]"), output=str.upper)]
+    with Store(url) as store:
+        chat = Agent(model, name="triage", handoffs=[billing], guardrails=rails, store=store).chat(id, context=id)
+        ready()
+        while True:
+            asked = sum(message.role == "user" and not message.metadata.get("hint") for message in chat.messages)
+            if chat.run and chat.run.interrupted:
+                chat.resume()
+            elif asked < 2:
+                chat.ask(["team 4111", "Any news?"][asked])
+            elif chat.pending:
+                chat.resume({chat.pending[0].id: Approve(by="manager")})
+            else:
+                return
+
+
+converse = {"specialist": with_specialist, "manager": with_manager}[conversation]
 
 
 def survives(id, seconds):

@@ -29,16 +29,23 @@ def answer(request):
     return Say(f"{who} {step}", calls)
 
 
-@pytest.mark.slow
-def test_no_kill_loses_a_message_repeats_an_effect_or_strands_a_chat(store, url, tmp_path):
+def facts_after_kills(conversation, answer, url, folder):
     with closing(ScriptedServer()) as server:
         server.play(*[answer] * (KILLS + 5) * 20, check=False)
         harness = Path(__file__).with_name("crashing.py")
-        subprocess.run([sys.executable, harness, url, f"{server.url}/v1", tmp_path, str(KILLS), "1"], check=True)
-    facts = defaultdict(list)
-    for line in (tmp_path / "facts").read_text().splitlines():
+        subprocess.run(
+            [sys.executable, harness, url, f"{server.url}/v1", folder, str(KILLS), "1", conversation], check=True
+        )
+    facts = defaultdict(list, sent=[request.raw for request in server.requests])
+    for line in (folder / "facts").read_text().splitlines():
         kind, *fact = json.loads(line)
         facts[kind].append(tuple(fact))
+    return facts
+
+
+@pytest.mark.slow
+def test_no_kill_loses_a_message_repeats_an_effect_or_strands_a_chat(store, url, tmp_path):
+    facts = facts_after_kills("specialist", answer, url, tmp_path)
     histories = {chat.id: store.load(chat.id) for chat in store.chats(limit=10**6)}
     audits = {(audit["chat"], audit["id"]): audit for audit in store.audits(limit=10**6)}
     for chat, messages in histories.items():
@@ -64,6 +71,31 @@ def test_no_kill_loses_a_message_repeats_an_effect_or_strands_a_chat(store, url,
     print(
         f"{KILLS} kills in {len(histories) - 2} chats: {unknown} of unknown outcome, {again} idempotent calls run again"
     )
+
+
+def answer_as_a_team(request):
+    step = sum(message["role"] == "assistant" for message in request.body.get("messages", []))
+    effects = [Calls(name, {"label": "once"}, name) for name in ("charge", "refund")]
+    plan = [Say("to billing", [Calls("transfer_to_billing")]), Say("refunding", effects), "it waits", None]
+    return [*plan, Say("back", [Calls("transfer_to_triage")]), "goodbye"][step]
+
+
+@pytest.mark.slow
+def test_no_kill_loses_an_approval_a_hand_off_or_a_guardrail(store, url, tmp_path):
+    facts = facts_after_kills("manager", answer_as_a_team, url, tmp_path)
+    effects = Counter((name, chat) for name in ("charge", "refund") for chat, *_ in facts[name])
+    assert (set(effects.values()), store.pending(), b"team 4111" in b"".join(facts["sent"])) == ({1}, [], False)
+    for chat in store.chats(limit=10**6):
+        require_valid_history(messages := store.load(chat.id))
+        said = [
+            (each.metadata["agent"], each.content) for each in messages if each.role == "assistant" and each.content
+        ]
+        billing = [("billing", text) for text in ("REFUNDING", "IT WAITS", "BACK")]
+        assert said == [("triage", "TO BILLING"), *billing, ("triage", "GOODBYE")]
+        (decided,) = [audit for audit in store.audits(chat=chat.id) if "approval" in audit]
+        assert (decided["tool_name"], decided["approval"]["by"]) == ("refund", "manager")
+        assert effects["refund", chat.id] if decided["success"] else "outcome is unknown" in decided["error"]
+        assert "team 4111" not in store.export_chat(chat.id)
 
 
 DYING = """

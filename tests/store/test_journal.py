@@ -24,6 +24,7 @@ from ferrule import (
     Image,
     NoSuchChatError,
     Result,
+    Run,
     Store,
     StoreError,
     tool,
@@ -96,7 +97,7 @@ def test_list_fork_export_import_and_delete(server, agent, store):
         with pytest.raises(FerruleError, match="not a whole exported chat"):
             store.import_chat(damaged)
     with pytest.raises(FerruleError, match="newer Ferrule"):
-        store.import_chat(text.replace('"version":1', '"version":2'))
+        store.import_chat(text.replace('"version":2', '"version":3'))
     assert store.import_chat(("\ufeff" + text + "\n").replace("\n", "\r\n").encode()) == "first"
     assert (store.load("first"), store.audits(chat="first")) == (messages, audits)
 
@@ -321,7 +322,7 @@ def test_a_journal_from_a_newer_version_is_refused_and_unharmed(server, agent, u
     run_sql(url, "UPDATE ferrule_version SET version_num = '999'")
     with pytest.raises(StoreError, match=r"newer Ferrule \(format 999\). Upgrade"):
         Store(url)
-    run_sql(url, "UPDATE ferrule_version SET version_num = '1' WHERE version_num = '999'")
+    run_sql(url, "UPDATE ferrule_version SET version_num = '2' WHERE version_num = '999'")
     with Store(url) as again:
         assert len(again.load("c")) == 2
 
@@ -417,6 +418,36 @@ def test_a_version_1_journal_still_opens_and_resumes(server, tools, paid, tmp_pa
         Store(tmp_path / "c.db").import_chat(saved)
     server.play("Paid", "Done")
     agent = Agent(server.model(), [*tools, Agent(server.model(), tools).as_tool("helper")], store=tmp_path / "c.db")
+    assert [(call.chat, call.id, call.name) for call in agent.store.pending()] == [("old", "h.p", "pay")]
     run = agent.chat("old", owner="one").resume({"h.p": Approve()})
     assert (run.text, paid, run.messages[2].images) == ("Done", [(5, {"user": "one"})], (PNG,))
     assert [each.tool_name for each in agent.store.analytics()] == ["helper", "look", "pay"]
+
+
+@pytest.mark.parametrize("kind", ["sql", "jsonl", "json"])
+def test_version_2_still_opens_and_resumes(server, tmp_path, kind):
+    saved = Path(__file__).with_name("run_v2.json" if kind == "json" else f"journal_v2.{kind}").read_text()
+    if kind == "sql":
+        with closing(sqlite3.connect(tmp_path / "c.db")) as database:
+            database.executescript(saved)
+    elif kind == "jsonl":
+        Store(tmp_path / "c.db").import_chat(saved)
+    refund = tool(lambda cents: f"Refunded {cents}", name="refund", approvers=["manager"])
+    store = None if kind == "json" else Store(tmp_path / "c.db")
+    agent = Agent(
+        server.model(), name="triage", handoffs=[Agent(server.model(), [refund], name="billing")], store=store
+    )
+    run = agent.chat("old").run if store else Run.from_json(saved)
+    assert (run.agent, run.calls[0].display, run.audits[0]["guardrail"]["decision"]) == ("billing", [PNG], "replaced")
+    if store:
+        assert [call.id for call in store.pending(approver="manager")] == ["r"]
+        assert [request.agent for request in store.requests("old")] == ["triage", "billing", "billing", "billing"]
+    server.play("Done")
+    assert agent.resume(run, {"r": Approve(by="manager")}).calls[0].result == "Refunded 9000"
+
+
+def test_a_version_1_run_still_opens_and_resumes(server, tools, paid):
+    run = Run.from_json(Path(__file__).with_name("run_v1.json").read_text())
+    server.play("Done")
+    assert Agent(server.model(), tools).resume(run, {"p": Approve()}, context="one").text == "Done"
+    assert paid == [(5, "one")]

@@ -6,8 +6,9 @@ from collections import Counter
 from contextlib import ExitStack, closing
 
 import pytest
+from dbos import DBOSClient
 
-from ferrule import Agent, FerruleError, Store
+from ferrule import Agent, FerruleError, Guardrail, Store
 from ferrule.integrations.dbos import Queue
 from tests.support.script import Calls
 from tests.support.server import ScriptedServer
@@ -87,3 +88,13 @@ def test_three_workers_lose_no_run_to_a_kill_and_a_restart_of_postgresql(postgre
 def test_a_queue_needs_postgresql(tmp_path):
     with pytest.raises(FerruleError, match="need PostgreSQL"):
         Queue(Agent("ollama:x", store=tmp_path / "c.db"))
+
+
+def test_the_queue_stores_a_prompt_only_as_the_guardrails_leave_it(postgres):
+    url, rails = postgres.new_database(), [Guardrail(input=lambda text: text.replace("4111", "[card]"))]
+    with Store(url) as store, Queue(Agent("ollama:x", store=store, guardrails=rails)) as queue:
+        queue.submit("Use 4111 now")
+    client = DBOSClient(system_database_url=url, dbos_system_schema="ferrule_dbos")
+    queued = repr([workflow.input for workflow in client.list_workflows()])
+    client.destroy()
+    assert ("Use [card] now" in queued, "Use 4111" in queued) == (True, False)

@@ -159,7 +159,7 @@ def test_a_policy_file_as_people_save_it(tmp_path, monkeypatch, saved):
     ("name", "content", "advice"),
     [
         ("p.toml", FILE.replace("deny", "denny"), "no key 'denny' in [policy]. Did you mean deny?"),
-        ("p.toml", FILE.replace("timeout = 2", "timout = 2"), "Did you mean timeout?"),
+        ("p.toml", FILE.replace("timeout = 2", "timout = 2"), "Did you mean timeout"),
         ("p.toml", FILE.replace("maximum", "maximun"), "Did you mean maximum"),
         ("p.toml", FILE.replace("[policy]", "[polcy]"), "Did you mean policy?"),
         ("p.toml", FILE.replace("[policy]", ""), "deny belongs under [policy]"),

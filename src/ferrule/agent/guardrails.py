@@ -59,7 +59,7 @@ def read_guardrails(given: object) -> tuple[Guardrail, ...]:
 def ask_about(subject: Any, function: Callable[..., Any], caller: RuleCaller) -> Awaitable[Any]:
     """With the context too, if the function has a place for it."""
     parameters = list(inspect.signature(function).parameters.values())
-    if named := context_parameters(function):
+    if named := parameters[1:] and context_parameters(function):
         return caller(function, subject, **{named[0]: Context(caller.context, caller.call_id)})
     for each in parameters[1:2]:
         is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)

@@ -1,0 +1,1 @@
+"""A support desk on FastAPI. The manual's page on it says how to run it."""
