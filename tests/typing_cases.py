@@ -1,5 +1,7 @@
 """For type checkers. A line that must be an error has a comment that says so, and they report any that is not."""
 
+# pyright: reportUnnecessaryTypeIgnoreComment=true
+
 from dataclasses import dataclass
 from typing import Any, Literal, assert_type
 
@@ -22,14 +24,15 @@ assert_type(typed.run("Hi", context=Shop("north")).output, Invoice)
 assert_type(typed.replace(max_steps=3).chat(context=Shop("north")), Chat[Invoice])
 assert_type(typed.chat().ask("Hi").output, Invoice)
 assert_type(Agent("ollama:granite4", output=list[Invoice]).run("Hi").output, list[Invoice])
-assert_type(Agent("ollama:granite4", output=Invoice | int).run("Hi").output, Invoice | int)
+either: Agent[Any, Invoice | int] = Agent("ollama:granite4", output=Invoice | int)
+Agent("ollama:granite4", max_step=3)  # type: ignore[call-overload]
 Agent("ollama:granite4", output=Literal["yes", "no"])
-typed.run("Hi", context="north")  # type: ignore[arg-type]  # pyright: ignore[reportArgumentType]
-typed.chat(context=Invoice(1))  # type: ignore[arg-type]  # pyright: ignore[reportArgumentType]
-print(typed.run("Hi").output.euros)  # type: ignore[attr-defined]  # pyright: ignore[reportAttributeAccessIssue]
+typed.run("Hi", context="north")  # type: ignore[arg-type]
+typed.chat(context=Invoice(1))  # type: ignore[arg-type]
+print(typed.run("Hi").output.euros)  # type: ignore[attr-defined]
 
 declared: Agent[Shop, Invoice] = Agent("ollama:granite4", output=Invoice, handoffs=[typed.replace(name="other")])
-declared.run("Hi", context=3)  # type: ignore[arg-type]  # pyright: ignore[reportArgumentType]
+declared.run("Hi", context=3)  # type: ignore[arg-type]
 
 bare: Agent = Agent("ollama:granite4")
 assert_type(Agent("ollama:granite4").run("Hi", context=3).output, Any)

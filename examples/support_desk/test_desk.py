@@ -66,7 +66,8 @@ def test_a_customer_cannot_see_or_refund_anothers_order_or_chat(desk):
 
 def test_a_large_refund_waits_for_a_manager_across_a_restart_while_the_chat_goes_on(desk):
     with desk.started(TO_BILLING, refund(1, 24000), "A manager is looking at it."):
-        assert desk.ask(chat := desk.begin(), "Refund my chair.")["waiting"] == ["refund"]
+        chat = desk.begin()
+        assert desk.ask(chat, "Refund my chair.")["waiting"] == ["refund"]
         assert desk.ask(chat, "Any news?") == {
             "status": "done",
             "agent": "billing",

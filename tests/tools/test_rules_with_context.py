@@ -151,3 +151,12 @@ def test_what_is_offered_may_depend_on_an_async_function(server, drive, refund, 
     )
     assert [each["function"]["name"] for each in server.requests[0].body.get("tools", [])] == offered
     assert refunds == [1] * bool(offered)
+
+
+def test_a_rule_is_asked_again_once_an_earlier_call_has_run(server, refund, refunds):
+    limited = tool(refund, sequential=True, approval=lambda: len(refunds) >= 1, guard=lambda: len(refunds) < 2)
+    server.play(Say(calls=[Calls("refund", {"order_id": number}) for number in range(3)]), "Done.")
+    chat = Agent(server.model(), [limited]).chat()
+    (second,) = chat.ask("Go").pending
+    run = chat.resume({second.id: Approve()})
+    assert (refunds, run.status, run.calls[2].refused) == ([0, 1], "done", True)

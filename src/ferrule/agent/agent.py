@@ -7,9 +7,9 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypedDict, Unpack, cast, overload
 
-from typing_extensions import TypeForm, TypeVar
+from typing_extensions import TypeVar
 
 from ferrule.agent.active_run import AsyncEvents
 from ferrule.agent.approvals import bound_to
@@ -57,6 +57,26 @@ class Handoff:
     history: Callable[[list[Message]], Iterable[Message]] | None = None
 
 
+class _Options(TypedDict, total=False):
+    """For type checkers: the arguments that say nothing about an agent's types."""
+
+    name: str
+    instructions: Instructions | None
+    output_validator: Callable[..., Any] | None
+    tool_choice: str | None
+    parallel_tool_calls: bool | None
+    max_steps: int
+    budget: Budget | float | None
+    limits: Limits | None
+    policy: Policy | None
+    store: Store | str | os.PathLike[str] | None
+    context_factory: Callable[[Chat], Any] | None
+    hooks: object
+    middleware: Sequence[object]
+    guardrails: Sequence[Guardrail]
+    handoffs: Sequence[Agent | Handoff]
+
+
 class Agent(Generic[Deps, Answer]):
     """A model with tools. It is immutable, so one agent can serve many threads and tasks.
 
@@ -65,6 +85,26 @@ class Agent(Generic[Deps, Answer]):
 
     __slots__ = ("_alone", "_arguments", "_config")
 
+    @overload
+    def __init__(
+        self,
+        model: Models,
+        tools: Tools | None = None,
+        *,
+        output: type[Answer],
+        context_type: type[Deps] | None = None,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        model: Models,
+        tools: Tools | None = None,
+        *,
+        output: Any = None,
+        context_type: type[Deps] | None = None,
+        **options: Unpack[_Options],
+    ) -> None: ...
     def __init__(
         self,
         model: Models,
@@ -72,9 +112,9 @@ class Agent(Generic[Deps, Answer]):
         *,
         name: str = "agent",
         instructions: Instructions | None = None,
-        output: TypeForm[Answer] | None = None,
+        output: Any = None,
         output_validator: Callable[..., Any] | None = None,
-        context_type: TypeForm[Deps] | None = None,
+        context_type: Any = None,
         tool_choice: str | None = None,
         parallel_tool_calls: bool | None = None,
         max_steps: int = 20,

@@ -263,7 +263,8 @@ class Runner:
 
     async def _judge(self, indexes: list[int]) -> None:
         """Side by side, so that a step waits only as long as its slowest rule."""
-        caller, calls = self._execution().rule_caller, self.state.calls
+        caller = self._execution().rule_caller
+        calls = {index: self.state.calls[index].in_state("proposed") for index in indexes}
         caller = replace(caller, seconds=min(caller.seconds, self._time_left() or caller.seconds))
         with logging_for(**self._log_ids):
             apart = [index for index in indexes[1:] if (tool := calls[index].tool) and not tool.inline]

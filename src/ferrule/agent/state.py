@@ -100,6 +100,11 @@ class RunState:
         return self.config.name if self.config.team else None
 
     @property
+    def calls_run(self) -> int:
+        """Of this step."""
+        return sum(call.record.ran for call in self.calls)
+
+    @property
     def pending(self) -> list[CallRecord]:
         at_rest = (call for call in (*self.waiting, *self.calls) if call.record.state not in ("ready", "started"))
         return [
@@ -153,7 +158,7 @@ class RunState:
 
     def judge(self, index: int, call: Call) -> None:
         """Its tool's rules have been asked."""
-        self._admit(index, self._unless_asked_already(call))
+        self._admit(index, self._unless_asked_already(replace(call, judged_after=self.calls_run)))
 
     def defer(self, index: int) -> None:
         """The call gets a result that says it is waiting, so that the chat can go on. It stays pending."""

@@ -43,7 +43,10 @@ def next_action(state: RunState) -> Ask | Judge | Start | Wait | CloseStep | End
     if proposed := [index for index, call in enumerate(state.calls) if call.record.state == "proposed"]:
         return Judge(proposed)
     if ready := _startable(state):
-        return Start(ready)
+        # A rule may read what an earlier call has changed, as a limit on an order's refunds does.
+        ran = state.calls_run
+        stale = [index for index in ready if (call := state.calls[index]).judged_after < ran and _has_rules(call)]
+        return Judge(stale) if stale else Start(ready)
     if any(call.record.state == "started" for call in state.calls):
         return Wait()
     if state.calls:
@@ -90,6 +93,10 @@ def _startable(state: RunState) -> list[int]:
             break
         first = False
     return ready[:room]
+
+
+def _has_rules(call: Call) -> bool:
+    return call.tool is not None and call.tool.has_rules and not call.in_doubt
 
 
 def _runs_alone(call: Call) -> bool:

@@ -23,7 +23,9 @@ async def judged(call: Call, caller: RuleCaller) -> Call:
     with logging_for(call_id=call.record.id):
         if refusal := await objection(tool.guards, tool.name, arguments, caller):
             return call.refused(call.redact(refusal))
-        return call.allowed(needs_approval=await needs_approval(tool.approval_rules, tool.name, arguments, caller))
+        is_approved = call.record.approval is not None and call.record.approval.decision == "approved"
+        rules = () if is_approved else tool.approval_rules
+        return call.allowed(needs_approval=await needs_approval(rules, tool.name, arguments, caller))
 
 
 async def may_decide(name: object, tool: Tool[..., object], record: CallRecord, caller: RuleCaller) -> bool:

@@ -143,6 +143,11 @@ class Tool(ToolOptions, Generic[P, R]):
         return compile_rule(own, role, self.signature) if callable(own) else own, *self.imposed_approvals
 
     @property
+    def has_rules(self) -> bool:
+        """Whether a call's arguments decide if it may run. Not a public name."""
+        return bool(self.guards) or any(map(callable, self.approval_rules))
+
+    @property
     def approver_rules(self) -> list[Any]:
         """Whoever approves a chain approves each of its steps. Not a public name."""
         return [*filter(None, [self.approvers]), *(rule for part in self.parts for rule in part.approver_rules)]

@@ -41,6 +41,7 @@ class Call:
     in_doubt: bool = False  # It was started, and what came of that is unknown.
     inner: Run | None = None  # A specialist's unfinished run, and the decisions that it is to go on with.
     decisions: Decisions | None = None
+    judged_after: int = 0  # So many of its step's calls had run when its rules were asked.
 
     @classmethod
     def of(cls, asked: ToolCall) -> Call:
@@ -161,7 +162,7 @@ class Toolbox:
             problems = unchecked.redact(" ".join(fit.problems[:_MOST_PROBLEMS_SHOWN]))
             return unchecked.refused(f"{problems} Call {tool.name} again with corrected arguments.")
         call = Call(CallRecord(asked.id, tool.name, fit.value, repairs=(*repairs, *fit.repairs)), tool, keywords)
-        if tool.guards or any(map(callable, tool.approval_rules)):
+        if tool.has_rules:
             return call
         return call.allowed(needs_approval=any(tool.approval_rules))
 
