@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ferrule import Agent, FerruleError, Message, as_context, tool
-from ferrule.testing import ScriptedModel, override
+from ferrule.testing import Scenario, ScriptedModel, override
 
 
 @pytest.fixture
@@ -70,3 +70,17 @@ def test_a_scripted_model_is_sent_what_a_real_one_is():
     model = ScriptedModel(["Done."])
     Agent(model, [as_context(tool(lambda: "Rain", name="weather", readonly=True))]).run("Go")
     assert any("Rain" in message.content for message in model.requests[0] if isinstance(message, Message))
+
+
+def test_a_scripted_scenario_reaches_no_real_model_or_tool_through_a_hand_off(server):
+    billing = Agent(server.model(), [tool(lambda: 1 / 0, name="refund")], name="billing")
+    scenario = Scenario(
+        agent=Agent(server.model(), name="triage", handoffs=[billing]),
+        first_user_message="Refund me",
+        use_real_llm=False,
+        script=[{"name": "transfer_to_billing"}, {"name": "refund"}, "Done."],
+        mock_function_outputs={"refund": {"paid": True}},
+        checks=[{"called": "refund"}],
+    )
+    outcome = scenario.run()
+    assert (outcome.status, outcome.calls[1].result, server.requests) == ("passed", {"paid": True}, [])

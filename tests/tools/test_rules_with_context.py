@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from ferrule import Agent, Approve, Context, FerruleError, Limits, Policy, chain, tool
+from ferrule import Agent, Approve, Context, Deny, FerruleError, Limits, Policy, chain, tool
 from tests.support.script import Calls, Say
 
 OWNERS = {1: "north", 2: "south"}
@@ -158,5 +158,16 @@ def test_a_rule_is_asked_again_once_an_earlier_call_has_run(server, refund, refu
     server.play(Say(calls=[Calls("refund", {"order_id": number}) for number in range(3)]), "Done.")
     chat = Agent(server.model(), [limited]).chat()
     (second,) = chat.ask("Go").pending
-    run = chat.resume({second.id: Approve()})
+    (third,) = chat.resume({second.id: Approve()}).pending
+    run = chat.resume({third.id: Approve()})
     assert (refunds, run.status, run.calls[2].refused) == ([0, 1], "done", True)
+
+
+def test_a_call_that_waited_behind_another_meets_its_rule_as_it_is_now(server, refund, refunds):
+    needs_approval = {1}
+    careful = tool(refund, sequential=True, approval=lambda order_id: order_id in needs_approval)
+    server.play(Say(calls=[Calls("refund", {"order_id": number}) for number in (1, 2)]))
+    chat = Agent(server.model(), [careful]).chat()
+    (first,) = chat.ask("Go").pending
+    needs_approval.add(2)
+    assert ([call.arguments for call in chat.resume({first.id: Deny()}).pending], refunds) == ([{"order_id": 2}], [])

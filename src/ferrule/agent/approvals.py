@@ -118,8 +118,9 @@ async def _checked_again(record: CallRecord, inner: Run | None, state: RunState,
         return expired(Call(record, state.toolbox.find(record.name)))
     call = state.toolbox.check(ToolCall(record.id, record.name, record.arguments, record.repairs), state.config.limits)
     call = await judged(call, caller)
-    if record.state == "proposed":  # Its process died before its rules had answered.
-        return call
+    is_unapproved = record.state == "ready" and record.approval is None and call.tool and call.tool.has_rules
+    if record.state == "proposed" or (is_unapproved and call.record.state == "needs_approval"):
+        return call  # Its rules had not answered when its process died, or they answer otherwise now.
     kept = replace(call.record, edited=record.edited, approval=record.approval, first_id=record.first_id)
     call = replace(call, record=kept)
     if call.record.state != "finished" and (call.record.name, call.record.arguments) != (record.name, record.arguments):

@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from typing import Any
 
-from ferrule.agent.agent import Agent
+from ferrule.agent.agent import Agent, Handoff
 from ferrule.errors import FerruleError, ToolError
 from ferrule.plain_data.convert import as_data
 from ferrule.runtime import BLOCKING, Runtime, finish
@@ -60,10 +61,31 @@ def _declared(entry: Any, number: int) -> Tool[..., Any]:
 
 
 def with_mocks(agent: Agent, mock_function_outputs: Outputs) -> Agent:
-    """Return a copy of an agent with some tools mocked. They keep their schemas, approvals and policy."""
-    given = agent.arguments["tools"]
-    require_names(mock_function_outputs, [tool.name for tool in listed(given)])
-    return agent.replace(tools=Mocks(mock_function_outputs).put_on_all(given))
+    """Return a copy of an agent, and of its hand-offs, with some tools mocked. They keep their schemas and rules."""
+    require_names(mock_function_outputs, [tool.name for tool in own_tools(agent)])
+    mocks = Mocks(mock_function_outputs)
+    return across_handoffs(agent, lambda each: {"tools": mocks.put_on_all(each.arguments["tools"])})
+
+
+def own_tools(agent: Agent) -> list[Tool[..., Any]]:
+    """With those of its hand-offs, and with denied ones."""
+    targets = (each.agent for each in _handoffs(agent))
+    return [*listed(agent.arguments["tools"]), *(tool for target in targets for tool in own_tools(target))]
+
+
+def across_handoffs(agent: Agent, changes: Callable[[Agent], dict[str, Any]]) -> Agent:
+    """A copy in which this agent and all that it can hand over to are changed."""
+
+    @cache  # One that is listed twice must stay one agent.
+    def changed(each: Agent) -> Agent:
+        handoffs = [replace(handoff, agent=changed(handoff.agent)) for handoff in _handoffs(each)]
+        return each.replace(handoffs=handoffs, **changes(each))
+
+    return changed(agent)
+
+
+def _handoffs(agent: Agent) -> list[Handoff]:
+    return [each if isinstance(each, Handoff) else Handoff(each) for each in agent.arguments["handoffs"]]
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:

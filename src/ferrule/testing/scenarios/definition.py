@@ -13,7 +13,7 @@ from ferrule.agent.agent import Agent
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.testing.faults import require_kinds
-from ferrule.testing.mocks import declared_tools, mocked, require_names
+from ferrule.testing.mocks import declared_tools, mocked, own_tools, require_names
 from ferrule.testing.scenarios.checks import read_checks
 from ferrule.tools.settings import keyed
 from ferrule.tools.tool import as_tool
@@ -87,7 +87,7 @@ class ScenarioDefinition(BaseModel):
             require_kinds(self.faults if isinstance(self.faults, list) else ())
         with _at("functions"):
             declared = declared_tools(self.functions or [])
-        real = self.agent.tools if self.agent else map(as_tool, self.tools)
+        real = own_tools(self.agent) if self.agent else map(as_tool, self.tools)
         tools = {tool.name: tool for tool in (*real, *declared)}
         for name, output in self.mock_function_outputs.items():
             with _at("mock_function_outputs", name):

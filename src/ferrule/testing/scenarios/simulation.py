@@ -11,7 +11,7 @@ from ferrule.agent.subagents import Specialist
 from ferrule.errors import FerruleError
 from ferrule.models.model import Model
 from ferrule.testing.faults import with_faults
-from ferrule.testing.mocks import declared_tools, mocked, with_mocks
+from ferrule.testing.mocks import across_handoffs, declared_tools, mocked, own_tools, with_mocks
 from ferrule.testing.scenarios.checks import Check
 from ferrule.testing.scenarios.definition import ScenarioDefinition
 from ferrule.testing.scenarios.judge import judge
@@ -87,6 +87,8 @@ def _agent(scenario: ScenarioDefinition) -> Agent:
     if scenario.faults:
         models = [with_faults(model, *(() if scenario.faults is True else scenario.faults)) for model in models]
     prompt = {} if scenario.system_prompt is None else {"instructions": scenario.system_prompt}
+    if scenario.model or not scenario.use_real_llm:
+        agent = across_handoffs(agent, lambda _: {"model": models})
     return agent.replace(model=models, store=None, **prompt)  # A test must not write to the real journal.
 
 
@@ -101,7 +103,7 @@ def _specialists(tools: Iterable[Tool[..., Any]]) -> Iterator[tuple[str, AgentCo
 
 
 def _real_specialists(agent: Agent) -> list[str]:
-    return list({name: None for name, config in _specialists(agent.tools) if any(map(_is_real, config.models))})
+    return list({name: None for name, config in _specialists(own_tools(agent)) if any(map(_is_real, config.models))})
 
 
 def _is_real(model: Model | None) -> bool:
@@ -110,9 +112,8 @@ def _is_real(model: Model | None) -> bool:
 
 def _require_checked_tools(scenario: ScenarioDefinition, agent: Agent) -> None:
     """A check that a misspelt tool is not called could never fail."""
-    own = listed(agent.arguments["tools"])  # Denied tools and specialists' tools too: their calls are recorded as well.
-    theirs = (tool for _, config in _specialists(own) for tool in listed(config.tool_provider.entries))
-    names = [tool.name for tool in (*own, *theirs)]
+    # Denied tools and other agents' tools too: their calls are recorded as well.
+    names = [tool.name for config in agent.team for tool in listed(config.tool_provider.entries)]
     for name in (name for check in scenario.checks for name in check.tool_names if name not in names):
         raise FerruleError(f"A check names the tool {name!r}, which the agent does not have.{suggestion(name, names)}")
 
