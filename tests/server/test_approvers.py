@@ -177,3 +177,16 @@ def test_who_spoke_and_what_was_displayed_survive_a_reload(tmp_path):
         (details,) = snapshot["call_details"]
         assert details["display"] == run["calls"][-1]["display"]
         assert details["display"]["plot"] == {"$image": PIXEL.data_url}
+
+
+def test_an_approver_decides_on_a_specialists_call_after_the_chat_went_on(tmp_path):
+    paying = tool(refund, name="pay", approval=True, approvers=lambda name, call: name == "manager")
+    clerk = Agent(ScriptedModel([REFUND | {"name": "pay"}, "A private report"]), [paying], name="clerk")
+    script = [{"name": "clerk", "arguments": {"task": "A private task"}}, "Soon.", "Paid."]
+    with desk(tmp_path, script, tools=[clerk.as_tool()]) as client:
+        chat, _ = asked(client, "Pay", "When?")
+        (waiting,) = client.get("/api/approvals", headers=MANAGER).json()
+        answer = client.post(f"{chat}/approvals", json=approving(waiting["id"]), headers=MANAGER)
+        assert [call["result"] for call in answer.json()["calls"]] == ["refunded 500 to customer"]
+        assert "private" not in answer.text
+        assert client.get(chat).json()["pending"] == []

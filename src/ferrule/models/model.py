@@ -18,14 +18,13 @@ from ferrule.models.backend import Backend, ProbingBackend, UserBackend
 from ferrule.models.failures import RejectedCallError
 from ferrule.models.history import History, read_history
 from ferrule.models.middleware.continuation import Continuation
-from ferrule.models.middleware.interception import interceptor_for
+from ferrule.models.middleware.interception import RealBackend, interceptor_for
 from ferrule.models.middleware.retry import Retry
 from ferrule.models.middleware.structured_output import StructuredOutput
 from ferrule.models.modes.choice import enforcer_for
 from ferrule.models.modes.preloading import Preloading
 from ferrule.models.modes.selecting import Selecting
 from ferrule.models.modes.switch import ModeSwitch
-from ferrule.models.offline import RealBackend
 from ferrule.models.parallel_wrapper import without_parallel_wrapper
 from ferrule.models.profiles import EFFORTS
 from ferrule.models.providers import Provider

@@ -28,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "ferrule_online: this test may use a real model, even with --ferrule-offline.")
     if config.getoption("ferrule_offline") or config.getini("ferrule_offline"):
-        from ferrule.models.offline import checking_real_models
+        from ferrule.models.middleware.interception import checking_real_models
 
         switch, whole_session = _Offline(), ExitStack()
         whole_session.enter_context(checking_real_models(switch.check))
