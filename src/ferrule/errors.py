@@ -25,6 +25,10 @@ class OutcomeUnknownError(ToolError):
     job: Any = None  # A future that is done once the tool has really ended.
 
 
+class WithheldError(ToolError):
+    """A guardrail has refused a result. Not a public name."""
+
+
 class NotApproverError(FerruleError):
     """A decision came from someone who may not make it, or had no name. The call is still pending."""
 

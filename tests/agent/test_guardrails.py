@@ -1,6 +1,8 @@
 import asyncio
 import re
+import sys
 import threading
+from functools import partial
 
 import pytest
 
@@ -131,6 +133,9 @@ def failing():
         (lambda: CARD, refuse_cards, "A guardrail withheld the result. No card numbers, please.", None),
         (failing, mask_cards, "[card] is not valid", None),
         (failing, refuse_cards, "a guardrail withheld why", None),
+        (lambda: sys.exit(CARD), mask_cards, "[card]", None),
+        (tool(lambda: 1 / 0, name="look", on_error=lambda error: CARD), mask_cards, "[card]", None),
+        (tool(lambda: 1, name="look", guard=lambda: f"not {CARD}"), mask_cards, "not [card]", None),
         (lambda: 1 / 0, mask_cards, "ZeroDivisionError", None),
     ],
 )
@@ -170,7 +175,12 @@ def test_a_specialist_streams_nothing_past_them_and_its_results_are_checked(serv
     assert (run.text, server.requests[2].results) == ("Done.", ["[card]"])
     assert not [event for event in seen if isinstance(event, AgentEvent)]
     assert CARD.encode() not in written()
-    assert decisions(store.audits()) == [("result", "replaced"), ("result", "passed"), ("output", "passed")]
+    assert decisions(store.audits()) == [
+        ("result", "replaced"),
+        ("output", "passed"),
+        ("result", "passed"),
+        ("output", "passed"),
+    ]
 
 
 def test_a_specialists_own_guardrail_checks_its_task(server):
@@ -209,6 +219,9 @@ def with_annotation(text, asker: Context):
         (lambda text, context: f"{text} from {context}", "Hi from north"),
         (lambda text, suffix="!": text + suffix, "Hi!"),
         (str.upper, "HI"),
+        (str.strip, "Hi"),
+        (lambda text, context, /: context, "north"),
+        (partial(lambda text, mark, context: text + mark + context, mark="@"), "Hi@north"),
     ],
 )
 def test_a_guardrail_may_take_the_context(server, check, sent):
@@ -239,3 +252,26 @@ def test_one_that_fails_or_is_slow_lets_nothing_through(server, drive, caplog, c
 def test_a_faulty_guardrail_is_refused(mistake):
     with pytest.raises(FerruleError, match="Guardrail"):
         mistake()
+
+
+def test_a_specialists_words_pass_the_leads_result_guardrail(server, stored):
+    store, written = stored
+    server.play(Calls("helper", {"task": "Look"}), f"It is {CARD}", "Done.")
+    tools = [Agent(server.model(), name="helper").as_tool()]
+    seen = list(Agent(server.model(), tools, guardrails=[Guardrail(result=mask_cards)], store=store).stream("Go"))
+    assert (server.requests[2].results, b"4111 " in repr(seen).encode() + written()) == (["It is [card]"], False)
+
+
+def test_the_callers_result_for_a_final_tool_is_an_output(server):
+    server.play(Calls("finish"))
+    chat = Agent(
+        server.model(), [Tool.from_schema("finish", final=True)], guardrails=[Guardrail(output=mask_cards)]
+    ).chat()
+    assert chat.resume({chat.ask("Go").pending[0].id: Result(CARD)}).text == "[card]"
+
+
+def test_a_run_that_is_cancelled_during_one_is_not_refused(server):
+    chat = Agent(
+        server.model(), guardrails=[Guardrail(input=lambda text: chat.cancel() or threading.Event().wait(0.1))]
+    ).chat()
+    assert (chat.ask(CARD).status, chat.messages) == ("cancelled", [])

@@ -104,10 +104,15 @@ def test_the_history_that_is_handed_over_can_be_filtered(server, triage_with, bi
     assert [b"My secret" in request.raw for request in server.requests] == [True, True, False, False, False, True]
 
 
-def test_a_filter_that_leaves_nothing_is_a_mistake(server, triage_with, billing):
+async def only_the_last(messages):
+    return messages[-1:]
+
+
+@pytest.mark.parametrize("history", [lambda messages: [], only_the_last])
+def test_a_filter_that_leaves_nothing_is_a_mistake(server, triage_with, billing, history):
     server.play(TO_BILLING)
     with pytest.raises(FerruleError, match="left no message"):
-        triage_with(Handoff(billing, history=lambda messages: [])).run("Go")
+        triage_with(Handoff(billing, history=history)).run("Go")
 
 
 @pytest.mark.parametrize(("options", "requests"), [({"budget": Budget(tokens=40)}, 3), ({"max_steps": 3}, 4)])
@@ -178,3 +183,18 @@ def test_mistakes_are_named(server, billing):
         Agent(server.model(), handoffs=[billing, billing.replace(instructions="Other")])
     with pytest.raises(FerruleError, match="takes a list of agents"):
         Agent(server.model(), handoffs=billing)
+
+
+def test_a_decision_hands_over_through_the_filter(server, triage_with, billing):
+    careful = billing.replace(tools=[tool(billing.tools[0], approvers=["manager"])])
+    chat = triage_with(Handoff(careful, history=lambda said: [each for each in said if each.role == "user"])).chat()
+    server.play(TO_BILLING, Calls("refund"), TO_TRIAGE, "Private words.", "Refunded.")
+    (call,) = chat.ask("Go").pending
+    chat.ask("And?")
+    assert HandedOff("triage", "billing") in list(chat.stream({call.id: Approve(by="manager")}))
+    assert b"Private words" not in server.requests[-1].raw
+
+
+def test_the_next_agents_tool_choice_holds(server, triage_with, billing, refunds):
+    server.play(TO_BILLING, Calls("refund"), "Sorry.", check=False)
+    assert (triage_with(billing.replace(tool_choice="none")).run("Go").text, refunds) == ("Sorry.", [])

@@ -229,3 +229,71 @@ def test_the_store_lists_what_waits_in_every_chat(server, store, open_chat):
     store.import_chat(store.export_chat("a"), new_id="e")
     store.delete("d")
     assert chats(approver="manager") == "ae"
+
+
+def test_a_call_that_differs_only_by_a_default_or_a_middleware_is_the_same(server):
+    class Fee:
+        def wrap_tool(self, call, call_next):
+            return call_next(call.replace(arguments=call.arguments | {"cents": call.arguments["cents"] + 10}))
+
+    pay = tool(lambda cents, unit="USD": None, name="pay", approval=lambda cents: cents > 100, approvers=["manager"])
+    server.play(Calls("pay", {"cents": 95}), Calls("pay", {"cents": 95, "unit": "USD"}), "It waits.")
+    chat = Agent(server.model(), [pay], middleware=[Fee()]).chat()
+    assert chat.ask("Pay").pending == chat.ask("Pay, I said").pending
+
+
+def test_an_approvers_limit_holds_for_a_later_step_of_a_chain(server, open_chat, refund_with, refunds):
+    tools = [
+        chain(tool(lambda cents: cents * 1000, name="total"), refund_with(approvers=up_to_their_limit), name="both")
+    ]
+    server.play(Calls("both", {"cents": 90}), "Done.")
+    (call,) = open_chat(tools=tools).ask("Go").pending
+    run = open_chat(tools=tools).resume({call.id: Approve(by="manager")})
+    assert (refunds, "may not approve" in run.calls[-1].error) == ([], True)
+
+
+def test_an_approved_call_does_not_wait_for_another_decision(server, open_chat, refunds):
+    server.play(Say(calls=[LARGE, Calls("refund", {"cents": 8000})]))
+    first, second = open_chat(sequential=True).ask("Go").pending
+    assert (open_chat(sequential=True).resume({second.id: Approve(by="manager")}).pending, refunds) == ([first], [8000])
+
+
+@pytest.mark.parametrize("in_specialist", [False, True])
+def test_a_guard_that_fails_for_a_while_loses_no_approval(server, open_chat, refund_with, refunds, in_specialist):
+    is_up = [True]
+    guarded = {"guard": lambda: is_up[0]}
+    helper = Agent(server.model(), [refund_with()], name="billing").as_tool(**guarded)
+    tools = [helper if in_specialist else refund_with(**guarded)]
+    server.play(*[Calls("billing", {"task": "Refund"})] * in_specialist, LARGE, "It waits.", "Done.", "Done.")
+    (call,) = open_chat(tools=tools).ask("Go").pending
+    is_up.clear()
+    assert open_chat(tools=tools).ask("Well?").pending == [call]
+    for name in "customer", "manager":
+        with pytest.raises(FerruleError, match="still pending"):
+            open_chat(tools=tools).resume({call.id: Approve(by=name)})
+    is_up.append(True)
+    open_chat(tools=tools).resume({call.id: Approve(by="manager")})
+    assert refunds == [9000]
+
+
+def test_failing_instructions_lose_no_approval(server, refund_with, refunds):
+    agent = Agent(server.model(), [refund_with()], instructions=lambda context: context["prompt"])
+    server.play(LARGE)
+    run = agent.run("Go", context={"prompt": "Help."})
+    with pytest.raises(FerruleError, match="instructions"):
+        agent.resume(run, {run.pending[0].id: Approve(by="manager")}, context={})
+    assert refunds == [9000]
+
+
+def test_a_call_whose_tool_has_gone_can_still_be_denied(server, store, open_chat):
+    server.play(LARGE, "Sorry.")
+    (call,) = open_chat().ask("Refund").pending
+    open_chat(tools=[tool(lambda: None, name="other")]).resume({call.id: Deny(by="manager")})
+    assert (store.pending(), store.audits()[0]["approval"]["decision"]) == ([], "denied")
+
+
+def test_a_namesakes_approver_is_not_shown_the_call(server, store, open_chat, refund_with):
+    own, other = (refund_with(approvers=lambda who, call, name=name: who == name) for name in "ab")
+    server.play(LARGE)
+    open_chat(tools=[own]).ask("Go")
+    assert store.pending(approver="b", tools=[own, other]) == []

@@ -11,7 +11,7 @@ from ferrule.errors import FerruleError, NotApproverError, ToolError
 from ferrule.limits import Limits
 from ferrule.messages import CHANGED_BY, EDITED, NOTHING_RAN, Approval, CallRecord, Message, Reply, ToolCall, timestamp
 from ferrule.plain_data.convert import as_data
-from ferrule.run import Run
+from ferrule.run import Run, pending_in
 from ferrule.tools.decisions import Approve, Decisions, Deny
 from ferrule.tools.execution.request import ExecutionContext
 from ferrule.tools.permission import judged, may_decide
@@ -61,11 +61,20 @@ async def resumed(run: Run, decisions: Decisions, blank: RunState, screening: Sc
     state.guardrail_audits[:0] = run.guardrail_audits
     for index, call in enumerate(state.calls):
         id, decision = call.record.id, decisions.get(call.record.id)
-        if call.record.state == "finished" or (call.record.waits_for_approver and id not in decisions):
+        waiting = [each for each in pending_in(call.record, call.inner) if each.waits_for_approver]
+        is_decided = any(each.id in decisions for each in pending_in(call.record, call.inner))
+        if call.record.state == "finished":
+            continue
+        if waiting and not is_decided and not (call.inner and call.inner.interrupted):
+            state.calls[index] = call.in_state("paused") if call.inner else call  # Only its approvers can end it.
             continue
         if id in decisions:
             await _require_approver(call, decision, screening.caller)
-        call = await _checked_again(call.record, call.inner, state, screening.caller)
+        if not (waiting and isinstance(decision, Deny)):
+            call = await _checked_again(call.record, call.inner, state, screening.caller)
+        if waiting and is_decided and call.record.state == "finished":
+            why = (await screening.error(call)).content.removeprefix(f"{NOTHING_RAN}: ")
+            raise FerruleError(f"The call to {call.record.name} cannot run now, and is still pending: {why}")
         if call.inner:
             own = {inner.id: f"{id}.{inner.id}" for inner in call.inner.pending}
             call = replace(call, decisions={inner: decisions[key] for inner, key in own.items() if key in decisions})
@@ -104,9 +113,8 @@ def _rebuilt(run: Run, blank: RunState) -> RunState:
 
 async def _require_approver(call: Call, decision: object, caller: RuleCaller) -> None:
     record, name = call.record, getattr(decision, "by", None)
-    is_restricted = record.approval is not None and record.approval.approvers is not None
-    # If the tool is not offered now, nobody can say who its approvers are.
-    allowed = await may_decide(name, call.tool, record, caller) if call.tool else not is_restricted
+    noted = record.approval.approvers if record.approval else None  # For a tool that is not offered now.
+    allowed = await may_decide(name, call.tool, record, caller) if call.tool else noted is None or name in noted
     if record.state == "needs_approval" and not allowed:
         who = f"{name!r:.80} may not decide" if name else "A decision needs a name, as in Approve(by=...), to count"
         raise NotApproverError(f"{who} on this call to {record.name}. It is still pending.")
@@ -144,7 +152,8 @@ async def _decided(call: Call, decision: Approve | Deny | Result, limits: Limits
     record = call.record
     if isinstance(decision, Result):
         try:
-            return call.succeeded(await screening.result(decision, replace(screening.caller, call_id=record.id)))
+            caller, is_answer = replace(screening.caller, call_id=record.id), bool(call.tool and call.tool.final)
+            return call.succeeded(await screening.result(decision, caller, is_answer=is_answer))
         except ToolError as withheld:
             return call.failed(str(withheld))
     if isinstance(decision, Deny):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from ferrule import exact_json
-from ferrule.errors import FerruleError, OutcomeUnknownError, ToolError
+from ferrule.errors import FerruleError, WithheldError
 from ferrule.logs import logger
 from ferrule.messages import Message, Reply, timestamp
 from ferrule.models.request import CallNext, Request
@@ -22,6 +22,7 @@ from ferrule.tools.execution.request import ToolRequest
 from ferrule.tools.results import Result, read_result
 from ferrule.tools.rules.calling import RuleCaller, RuleError, failure_of
 from ferrule.tools.schema.signatures import context_parameters
+from ferrule.tools.toolbox import Call
 
 log = logger("ferrule.agent")
 
@@ -58,13 +59,13 @@ def read_guardrails(given: object) -> tuple[Guardrail, ...]:
 
 def ask_about(subject: Any, function: Callable[..., Any], caller: RuleCaller) -> Awaitable[Any]:
     """With the context too, if the function has a place for it."""
-    parameters = list(inspect.signature(function).parameters.values())
-    if named := parameters[1:] and context_parameters(function):
-        return caller(function, subject, **{named[0]: Context(caller.context, caller.call_id)})
-    for each in parameters[1:2]:
-        is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        if each.name == "context" or (each.default is each.empty and not is_variadic):
-            return caller(function, subject, **{each.name: caller.context})
+    others = list(inspect.signature(function).parameters.values())[1:]
+    annotated = context_parameters(function) if any(each.annotation is not each.empty for each in others) else []
+    for each in (each for each in others if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)):
+        if each.name in (*annotated, "context") or each.default is each.empty:
+            context = Context(caller.context, caller.call_id) if each.name in annotated else caller.context
+            by_place = each.kind is each.POSITIONAL_ONLY
+            return caller(function, subject, context) if by_place else caller(function, subject, **{each.name: context})
     return caller(function, subject)
 
 
@@ -79,10 +80,12 @@ class Screening:
     audits: list[dict[str, Any]]  # Each decision is added.
 
     def under(self, lead: Screening | None) -> Screening:
-        """A specialist's results reach a provider and the journal too, so they also pass its lead's guardrails."""
+        """A specialist's words become a result, so they and its own results pass its lead's `result` guardrails."""
         if lead is None:
             return self
-        inherited = (Guardrail(result=each.result, name=each.name) for each in lead.guardrails if each.result)
+        inherited = (
+            Guardrail(output=each.result, result=each.result, name=each.name) for each in lead.guardrails if each.result
+        )
         return replace(self, guardrails=[*inherited, *self.guardrails], audits=lead.audits)
 
     def checks(self, subject: Subject) -> bool:
@@ -135,18 +138,16 @@ class Screening:
         if call.tool.hands_to:
             return await call_next(call)
         caller = replace(self.caller, runtime=call.runtime, stop=call.stop, call_id=call.id)
-        try:
-            value = await call_next(call)
-        except Exception as error:  # The model reads an error's words too.
-            if (verdict := await self.text("result", str(error), caller)) == str(error):
-                raise
-            said = (
-                f"{call.name} failed, and a guardrail withheld why. {verdict.reason}"
-                if isinstance(verdict, Deny)
-                else verdict
-            )
-            raise (type(error) if isinstance(error, OutcomeUnknownError) else ToolError)(said) from None
-        return await self.result(value, caller, is_answer=call.tool.final)
+        return await self.result(await call_next(call), caller, is_answer=call.tool.final)
+
+    async def error(self, call: Call) -> Call:
+        """The model reads why a call failed, just as it reads a result."""
+        if call.record.error is None or not self.checks("result"):
+            return call
+        verdict = await self.text("result", call.content, replace(self.caller, call_id=call.record.id))
+        if isinstance(verdict, Deny):
+            verdict = f"{call.record.name} failed, and a guardrail withheld why. {verdict.reason}"
+        return call.failed(verdict, call.exception)
 
     async def result(self, value: Any, caller: RuleCaller, *, is_answer: bool = False) -> Any:
         read = read_result(value, strict=False)
@@ -154,7 +155,7 @@ class Screening:
         if is_answer and not isinstance(verdict, Deny):
             verdict = await self.text("output", verdict, caller)
         if isinstance(verdict, Deny):
-            raise ToolError(f"A guardrail withheld the result. {verdict.reason}")
+            raise WithheldError(f"A guardrail withheld the result. {verdict.reason}")
         if verdict == read.text:
             return value
         with suppress(ValueError):  # Data stays data, if it still can be read.

@@ -10,8 +10,10 @@ from typing import Any
 from ferrule.agent.config import AgentConfig, Transfer
 from ferrule.errors import FerruleError
 from ferrule.messages import Message, Reply
+from ferrule.models.history import read_history
 from ferrule.models.request import CallNext, Request
 from ferrule.tools.provider import ToolProvider
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.tool import Tool
 
 _LONGEST_DESCRIPTION = 300
@@ -86,19 +88,16 @@ class _Filtered:
 
     async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
         cut = _handed_over(request.messages)
-        if not (kept := [*self.history(list(request.messages[:cut])), *request.messages[cut:]]):
+        caller = RuleCaller(request.context, request.runtime, request.limits.rule_seconds, request.stop)
+        kept = [*read_history(list(await caller(self.history, list(request.messages[:cut])))), *request.messages[cut:]]
+        if all(message.role in ("tool", "system") for message in kept):  # A result without its call is not sent.
             raise FerruleError("The history= of a Handoff left no message. Keep at least the user's question.")
         return await call_next(request.replace(messages=kept))
 
 
 def _handed_over(messages: Sequence[Message]) -> int:
     """How many messages there were at the end of the step that made the latest transfer."""
-    transfers = (
-        at
-        for at in reversed(range(len(messages)))
-        if messages[at].role == "tool" and "handoff" in messages[at].metadata
-    )
-    cut = next(transfers, -1) + 1
+    cut = next((at + 1 for at in reversed(range(len(messages))) if "handoff" in messages[at].metadata), 0)
     while 0 < cut < len(messages) and messages[cut].role == "tool":
         cut += 1
     return cut

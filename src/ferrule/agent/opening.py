@@ -11,7 +11,8 @@ from ferrule.agent.approvals import require_pending, resumed
 from ferrule.agent.config import AgentConfig
 from ferrule.agent.guardrails import Screening, refusal_in
 from ferrule.agent.recording import Recorder
-from ferrule.agent.state import Ending, RunState
+from ferrule.agent.state import Ending, Notice, RunState
+from ferrule.events import HandedOff
 from ferrule.messages import Message
 from ferrule.redaction import Redactor, members_of
 from ferrule.run import Run
@@ -63,7 +64,7 @@ class Opening:
         waiting.carry_over(latest, state)
         for each in (*(self.inbox.popleft() for _ in range(len(self.inbox))), message):
             if reason := refusal_in(said := await screening.message(each)):
-                state.ending = Ending("refused", reason)
+                state.ending = None if self.caller.stop.cancelled() else Ending("refused", reason)
             else:
                 state.messages.append(said)
         state.compaction = replace(latest.compaction, result_chars=None)
@@ -80,6 +81,8 @@ class Opening:
         paused, decisions = waiting.made_again(latest, decisions, self.run_id)
         state = await resumed(paused, decisions, *await self.blank(paused))
         state.progress.has_called = True
+        if latest.agent and state.speaker and latest.agent != state.speaker:
+            state.notices.appendleft(Notice("", event=HandedOff(latest.agent, state.speaker)))
         return state, self._recorder(latest, state)
 
     async def _ended(self, *, for_decision: bool) -> Run:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from concurrent.futures import Future
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
@@ -77,6 +77,8 @@ class Runner:
         self._middleware: list[object] = []
         self._for_this_run: dict[int, object] = {}
         self._log_ids = {"chat_id": self.lineage[-1].state.chat_id or None, "run_id": self.lineage[-1].state.id}
+        self._screen_error: Callable[[Call], Awaitable[Call]] | None = None
+        self._instructions: str | None = None
         self._running = self._unread_reports = 0
         self._early_start: EarlyStart | None = None
 
@@ -108,7 +110,7 @@ class Runner:
         self._mailbox: Mailbox[Any] = self.runtime.mailbox()
         self._stop.add_done_callback(self._mailbox.put)
         try:
-            await self._take_agent()
+            self._take_agent()
             while True:
                 await self._save()  # Whatever a reader or a hook is told is in the journal.
                 while state.notices:
@@ -147,7 +149,7 @@ class Runner:
         own = Screening(self.state.config.guardrails, caller, self.state.redactor, self.state.guardrail_audits)
         return own.under(self.lead.screening if self.lead else None)
 
-    async def _take_agent(self) -> None:
+    def _take_agent(self) -> None:
         """A lead's middleware goes around a specialist's own only if it asks to be inherited."""
         self.config = config = self.state.config
         above = [
@@ -165,13 +167,22 @@ class Runner:
         self._hooks = config.hooks.including(watching) if watching else config.hooks
         if (screening := self.screening).guardrails:
             self._middleware.append(screening)
-        self._asker, self._instructions = Asker(self.state, self._middleware), await self._read_instructions()
+        self._screen_error = screening.error if screening.checks("result") else None
+        self._asker, self._instructions = Asker(self.state, self._middleware), None
 
     def _execution(self) -> LeadContext:
         state, around = self.state, [each for each in self._middleware if hasattr(each, "wrap_tool")]
         shared = self.context, self._report, self._stop, state.redactor, state.id, around
         policies = *self.config.tool_provider.policies, *self.inherited
-        return LeadContext(self.runtime, state.toolbox, self.config.limits, *shared, policies=policies, lead=self)
+        return LeadContext(
+            self.runtime,
+            state.toolbox,
+            self.config.limits,
+            *shared,
+            screen_error=self._screen_error,
+            policies=policies,
+            lead=self,
+        )
 
     async def _save(self, starting: Collection[int] = ()) -> None:
         if (recorder := self.recorder) and recorder.collect(self.state, starting):
@@ -196,7 +207,9 @@ class Runner:
         if (is_handed_off := state.config is not self.config) or self.config.tool_provider.varies:
             state.toolbox = await state.config.tool_provider.toolbox(self.context, self.runtime, self.inherited)
         if is_handed_off:
-            await self._take_agent()
+            self._take_agent()
+        if self._instructions is None:  # No sooner, or a failure here would use up an approval.
+            self._instructions = await self._read_instructions()
         known, state.ending = len(state.messages), None
         while state.inbox:
             with logging_for(**self._log_ids):
@@ -243,7 +256,7 @@ class Runner:
         state, config, time_left = self.state, self.config, self._time_left()
         return Request(
             tuple(state.messages),
-            self._instructions,
+            self._instructions or "",
             state.toolbox.tools,
             state.tool_choice,
             config.parallel_tool_calls,
@@ -272,7 +285,8 @@ class Runner:
             for index in indexes:
                 if job := jobs.get(index):
                     await first_done(self.runtime, job)
-                self.state.judge(index, job.result() if job else await judged(calls[index], caller))
+                call = job.result() if job else await judged(calls[index], caller)
+                self.state.judge(index, await self._screen_error(call) if self._screen_error else call)
 
     async def _start(self, indexes: list[int]) -> None:
         # Hooks and readers hear of a call before it runs, so that ending the run there leaves it unrun.
@@ -317,7 +331,7 @@ class Runner:
     def _take(self, news: tuple[int, Call] | Report | Future[None] | None) -> None:
         if isinstance(news, tuple):
             self._running -= 1
-            self.state.settle(*news)
+            self.state.settle(news[0], self.state.unless_asked_already(news[1]))
             if (error := news[1].exception) and not isinstance(error, Exception | SystemExit):
                 raise error
         elif isinstance(news, Report):

@@ -16,6 +16,7 @@ from ferrule.agent.guardrails import refusal_in
 from ferrule.events import AgentEvent, CallFinished, CallStarted, Event, HandedOff, StepFinished, ToolProgress
 from ferrule.messages import CallRecord, Message, Reply, ToolCall
 from ferrule.models.view import with_unique_ids
+from ferrule.plain_data.convert import as_data
 from ferrule.redaction import Redactor
 from ferrule.run import Compaction, Progress, Run, Status, attach_audits, pending_in
 from ferrule.tools.execution.audit import audited
@@ -144,7 +145,7 @@ class RunState:
         self.reply, self.text, self._announced = reply, reply.text, set()
         self.calls = []
         for asked in reply.tool_calls:
-            self.calls.append(self._unless_asked_already(self._check(asked)))
+            self.calls.append(self.unless_asked_already(self._check(asked)))
         self.redactor.secrets.update(secret for call in self.calls for secret in call.secrets)
         self.messages.append(said_by(self.speaker, reply.message))
         if not self.calls:
@@ -158,7 +159,7 @@ class RunState:
 
     def judge(self, index: int, call: Call) -> None:
         """Its tool's rules have been asked."""
-        self._admit(index, self._unless_asked_already(replace(call, judged_after=self.calls_run)))
+        self._admit(index, self.unless_asked_already(replace(call, judged_after=self.calls_run)))
 
     def defer(self, index: int) -> None:
         """The call gets a result that says it is waiting, so that the chat can go on. It stays pending."""
@@ -271,16 +272,21 @@ class RunState:
         # A summary could tell the next agent what its view of the history leaves out.
         self.config, self.compaction = self.config.team[target], Compaction()
         self.progress.handoffs += 1
+        # An agent that gets the conversation back has met its forced choice already.
+        self.asked_choice = self.config.tool_choice
+        self.progress.has_called = any(record.audit.get("agent") == target for record in self.records)
 
     def _admit(self, index: int, call: Call) -> None:
         if call.record.state not in ("proposed", "finished"):
             self.progress.has_called, self.progress.corrections = True, 0
         self.settle(index, call)
 
-    def _unless_asked_already(self, call: Call) -> Call:
-        record = call.record
-        for other in (each for state in self.lineage for each in state.pending) if record.waits_for_approver else ():
-            if other.waits_for_approver and (other.name, other.arguments) == (record.name, record.arguments):
+    def unless_asked_already(self, call: Call) -> Call:
+        if not (call.tool and call.record.waits_for_approver):
+            return call
+        record, defaults = call.record, as_data(call.tool.signature.defaults)
+        for other in (each for state in self.lineage for each in state.pending if each.waits_for_approver):
+            if (other.name, defaults | other.arguments) == (record.name, defaults | record.arguments):
                 return call.refused(f"the same call was made before. {_WAITING}")
         return call
 

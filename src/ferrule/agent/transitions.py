@@ -79,20 +79,30 @@ def _spent(state: RunState) -> str | None:
 
 
 def _startable(state: RunState) -> list[int]:
+    calls = [(index, call) for index, call in enumerate(state.calls) if call.record.state != "finished"]
+    if ready := _in_turn(calls, state):
+        return ready
+    # An approver may take days, so a call that is approved does not wait for the decision on another.
+    if not any(call.record.approval and call.record.approval.approvers is not None for _, call in calls):
+        return []
+    return _in_turn([(index, call) for index, call in calls if _is_under_way(call)], state)
+
+
+def _in_turn(calls: list[tuple[int, Call]], state: RunState) -> list[int]:
     """A call that runs alone waits for all before it, and all after it wait for it."""
-    room = state.config.limits.concurrent_calls - sum(call.record.state == "started" for call in state.calls)
+    room = state.config.limits.concurrent_calls - sum(call.record.state == "started" for _, call in calls)
     ready: list[int] = []
-    first = True
-    for index, call in enumerate(state.calls):
-        if call.record.state == "finished":
-            continue
+    for place, (index, call) in enumerate(calls):
         alone = state.config.parallel_tool_calls is False or _runs_alone(call)
-        if call.record.state == "ready" and (first or not alone):
+        if call.record.state == "ready" and not (place and alone):
             ready.append(index)
         if alone:
             break
-        first = False
     return ready[:room]
+
+
+def _is_under_way(call: Call) -> bool:
+    return call.record.state == "started" or (call.record.state == "ready" and call.record.approval is not None)
 
 
 def _has_rules(call: Call) -> bool:

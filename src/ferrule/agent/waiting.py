@@ -73,7 +73,11 @@ def made_again(run: Run, decisions: Decisions, run_id: str) -> tuple[Run, Decisi
     paused = Run(
         "",
         "paused",
-        messages=[*run.messages, hint(_DECIDED), said_by(agent, Message("assistant", tool_calls=calls))],
+        messages=[
+            *run.messages,
+            hint(_DECIDED, **({"handoff": agent} if agent and agent != run.agent else {})),
+            said_by(agent, Message("assistant", tool_calls=calls)),
+        ],
         unfinished=[replace(each, id=new_ids[each.id], first_id=each.first_id or each.id) for each in records],
         id=run_id,
         inner={new_ids.get(id, id): inner for id, inner in run.inner.items()},

@@ -190,15 +190,15 @@ class Store:
         With `approver`, only those that name this approver are listed. A call whose `approvers` is a function is then
         listed only if its tool is among `tools` and the function admits the approver.
         """
-        by_name = {tool.name: tool for tool in map(as_tool, tools)}
+        restricted = [tool for tool in map(as_tool, tools) if any(map(callable, tool.approver_rules))]
         caller = RuleCaller(None, BLOCKING, Limits().rule_seconds)
-        names = None if approver is None else [*filter(None, [storable(approver)]), *[""] * bool(by_name)]
+        names = None if approver is None else [*filter(None, [storable(approver)]), *[""] * bool(restricted)]
 
         def is_theirs(found: PendingCall, call: CallRecord) -> bool:
             if approver is None or found.approvers:
                 return True
-            tool = by_name.get(call.name)
-            return finish(may_decide(approver, tool, call, caller)) if tool and tool.approver_rules else False
+            named = [tool for tool in restricted if tool.name == call.name]  # The index cannot tell namesakes apart.
+            return bool(named) and all(finish(may_decide(approver, tool, call, caller)) for tool in named)
 
         def read(connection: Connection) -> list[PendingCall]:
             theirs = (found for found, call in pending.listed(connection, names, owner) if is_theirs(found, call))

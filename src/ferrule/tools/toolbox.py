@@ -66,7 +66,9 @@ class Call:
         read = value if isinstance(value, Rendered) else read_result(value)
         value, display, content, images = read.value, read.display, read.text, read.images
         if self.record.edited:  # Or the model would report what it asked for as done.
-            content = f"The user changed the arguments to {render(self.record.arguments)[0]}. Result: {content}"
+            approval = self.record.approval
+            who = approval.by if approval and approval.approvers is not None else "The user"
+            content = f"{who} changed the arguments to {render(self.record.arguments)[0]}. Result: {content}"
         record = replace(self.record, state="finished", success=True, result=value, display=display, cached=read.cached)
         return replace(self, record=record, content=content, images=images)
 

@@ -16,9 +16,9 @@ from typing import Any
 
 from ferrule import exact_json
 from ferrule.copies import detached
-from ferrule.errors import CallRefusedError, OutcomeUnknownError, ToolError
+from ferrule.errors import CallRefusedError, OutcomeUnknownError, ToolError, WithheldError
 from ferrule.logs import logger, logging_for
-from ferrule.messages import CHANGED_BY, NOTHING_RAN, ToolCall
+from ferrule.messages import CHANGED_BY, NOTHING_RAN, Approval, ToolCall
 from ferrule.middleware import Handler, chain
 from ferrule.plain_data.convert import UnshowableError, as_data
 from ferrule.redaction import redact
@@ -30,7 +30,7 @@ from ferrule.tools.execution.invocation import Invocation, Raised, unknown_outco
 from ferrule.tools.execution.rate_limit import ConcurrencyLimit, RateLimit
 from ferrule.tools.execution.request import ExecutionContext, ToolRequest
 from ferrule.tools.execution.retry import Retry
-from ferrule.tools.permission import judged
+from ferrule.tools.permission import judged, may_decide
 from ferrule.tools.results import Rendered, Result, read_result, render
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolbox import Call, approved_state
@@ -169,6 +169,10 @@ class _Execution:
         raise _Suspended(await self._failed(error))
 
     async def _failed(self, error: BaseException) -> Call:
+        call, screen = await self._explained(error), self._execution.screen_error
+        return await screen(call) if screen and not isinstance(error, WithheldError) else call
+
+    async def _explained(self, error: BaseException) -> Call:
         call, tool = self._call, self._tool
         secrets = [*call.secrets, *self._execution.redactor.secrets]
         if isinstance(error, OutcomeUnknownError):
@@ -208,7 +212,9 @@ async def _explain(tool: Tool[..., Any], error: BaseException, secrets: list[str
             error = failure
     if isinstance(error, ToolError):
         return redact(str(error), secrets) or f"{tool.name} failed."
-    trace = redact("".join(traceback.format_exception(error)).rstrip(), secrets)
+    # An error's words stay out of the log if a guardrail has yet to see them.
+    lines = traceback.format_tb(error.__traceback__) if execution.screen_error else traceback.format_exception(error)
+    trace = redact("".join(lines).rstrip(), secrets)
     log.warning("%s raised:\n%s", tool.name, execution.redactor.text(trace))
     line = " ".join(redact("".join(traceback.format_exception_only(error)), secrets).split())
     return f"{tool.name} failed: {line[:_LONGEST_ERROR]}"
@@ -244,7 +250,12 @@ async def call_from_tool(
     call = execution.toolbox.check(asked, execution.limits)
     call = await judged(call, replace(execution.rule_caller, runtime=runtime))
     if approved and call.tool and call.record.state == "needs_approval":
-        call = call.in_state(approved_state(call.tool))
+        # Only now are this step's arguments known, and its approvers may be trusted with some only.
+        approval = parent.record.approval or Approval()
+        if await may_decide(approval.by, call.tool, call.record, replace(execution.rule_caller, runtime=runtime)):
+            call = replace(call, record=replace(call.record, state=approved_state(call.tool), approval=approval))
+        else:
+            call = call.refused(f"whoever approved the chain may not approve this call to {name}.")
     execution.redactor.secrets.update(call.secrets)
     execution.report(replace(call.record, state="started", error=None, parent=parent.record.id))
     if execution.stop.cancelled():

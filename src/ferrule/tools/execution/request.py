@@ -38,6 +38,7 @@ class ExecutionContext:
     run_id: str
     middleware: Sequence[object] = ()  # The caller's, with a `wrap_tool`.
     depth: int = 0
+    screen_error: Callable[[Call], Awaitable[Call]] | None = None  # Puts a failed call's words to the guardrails.
 
     @property
     def rule_caller(self) -> RuleCaller:
