@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import ssl
 import threading
@@ -16,7 +17,7 @@ from typing import Any, TypeAlias
 import httpx2
 
 from ferrule.errors import FerruleError
-from ferrule.runtime import ASYNCIO, BLOCKING, Runtime
+from ferrule.runtime import ASYNCIO, BLOCKING, Runtime, finish
 
 Client: TypeAlias = httpx2.Client | httpx2.AsyncClient
 
@@ -119,6 +120,12 @@ async def _close_with_loop(clients: _ByProxies) -> AsyncGenerator[None]:
             for shared in clients.popitem()[1]:
                 with suppress(RuntimeError):
                     await _close(shared.client)
+
+
+@atexit.register
+def _close_idle_clients() -> None:
+    for shared in (shared for clients in list(_blocking.values()) for shared in clients if not shared.requests):
+        finish(_close(shared.client))
 
 
 def _forget_clients() -> None:
