@@ -322,12 +322,12 @@ class Agent(Generic[Deps, Answer]):
         return Chat(self._config, _start(None) if self.store else run, context, run.chat_id or None, is_private=True)
 
 
+def as_handoff(entry: Agent | Handoff) -> Handoff:
+    return entry if isinstance(entry, Handoff) else Handoff(entry)
+
+
 def _transfers(given: object) -> tuple[Transfer, ...]:
-    entries = (
-        [each if isinstance(each, Handoff) else Handoff(each) for each in given]
-        if isinstance(given, list | tuple)
-        else None
-    )
+    entries = list(map(as_handoff, given)) if isinstance(given, list | tuple) else None
     if entries is None or not all(isinstance(each.agent, Agent) for each in entries):
         raise FerruleError("handoffs= takes a list of agents, or of Handoff(agent, ...).")
     return tuple(Transfer(each.agent._alone, each.description, each.history) for each in entries)

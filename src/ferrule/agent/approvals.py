@@ -60,11 +60,11 @@ async def resumed(run: Run, decisions: Decisions, blank: RunState, screening: Sc
     state = _rebuilt(run, blank)
     state.guardrail_audits[:0] = run.guardrail_audits
     for index, call in enumerate(state.calls):
-        id, decision = call.record.id, decisions.get(call.record.id)
-        waiting = [each for each in pending_in(call.record, call.inner) if each.waits_for_approver]
-        is_decided = any(each.id in decisions for each in pending_in(call.record, call.inner))
         if call.record.state == "finished":
             continue
+        id, decision, pending = call.record.id, decisions.get(call.record.id), pending_in(call.record, call.inner)
+        waiting = any(each.waits_for_approver for each in pending)
+        is_decided = any(each.id in decisions for each in pending)
         if waiting and not is_decided and not (call.inner and call.inner.interrupted):
             state.calls[index] = call.in_state("paused") if call.inner else call  # Only its approvers can end it.
             continue

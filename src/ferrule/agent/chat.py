@@ -67,7 +67,7 @@ class Chat(Generic[Answer]):
         self._inbox: deque[Message] = deque()
         self._prefix_cache = PrefixCache()
         self._redactor = Redactor(
-            tuple(dict.fromkeys(p for each in config.team.values() or [config] for p in each.tool_provider.patterns))
+            tuple(dict.fromkeys(p for each in config.members for p in each.tool_provider.patterns))
         )
         self._searched = 0  # So many messages, for secrets.
         self._lock = threading.RLock()
@@ -138,7 +138,7 @@ class Chat(Generic[Answer]):
 
     async def screened(self, prompt: Message, runtime: Runtime) -> Message:
         """As the guardrails leave it, for whoever shows or stores a prompt before it is asked. Not a public name."""
-        if not any(each.guardrails for each in self._config.team.values() or [self._config]):
+        if not any(each.guardrails for each in self._config.members):
             return prompt
         config, audits = self._config.speaking_after(await runtime.offload(lambda: self.messages)), list[Any]()
         async with AsyncExitStack() as exits:

@@ -43,6 +43,11 @@ class AgentConfig:
     handoffs: tuple[Transfer, ...] = ()
     team: Mapping[str, AgentConfig] = field(default_factory=dict)  # Those that may get the conversation, by name.
 
+    @property
+    def members(self) -> list[AgentConfig]:
+        """Its team, or itself if it has none."""
+        return list(self.team.values()) or [self]
+
     def speaking_after(self, messages: Sequence[Message]) -> AgentConfig:
         """An agent that has left the team has given the conversation back."""
         return self.team.get(active_agent(messages) or "", self) if self.team else self

@@ -12,8 +12,6 @@ from ferrule.errors import FerruleError
 from ferrule.messages import Message, Reply
 from ferrule.models.history import read_history
 from ferrule.models.request import CallNext, Request
-from ferrule.tools.provider import ToolProvider
-from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.tool import Tool
 
 _LONGEST_DESCRIPTION = 300
@@ -31,7 +29,7 @@ def as_team(first: AgentConfig) -> AgentConfig:
         filters = dict.fromkeys(known[name].history for known in onward.values() if name in known)
         team[name] = replace(
             own,
-            tool_provider=ToolProvider(tools, *own.tool_provider.policies or [None]),
+            tool_provider=own.tool_provider.with_tools(tools),
             middleware=(*map(_Filtered, filter(None, filters)), *first.middleware, *own.middleware),
             # What guards, bounds or watches the conversation stays with it.
             guardrails=tuple(dict.fromkeys([*first.guardrails, *own.guardrails])),
@@ -88,8 +86,8 @@ class _Filtered:
 
     async def wrap_model(self, request: Request, call_next: CallNext) -> Reply:
         cut = _handed_over(request.messages)
-        caller = RuleCaller(request.context, request.runtime, request.limits.rule_seconds, request.stop)
-        kept = [*read_history(list(await caller(self.history, list(request.messages[:cut])))), *request.messages[cut:]]
+        shown = await request.rule_caller(self.history, list(request.messages[:cut]))
+        kept = [*read_history(list(shown)), *request.messages[cut:]]
         if all(message.role in ("tool", "system") for message in kept):  # A result without its call is not sent.
             raise FerruleError("The history= of a Handoff left no message. Keep at least the user's question.")
         return await call_next(request.replace(messages=kept))

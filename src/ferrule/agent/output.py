@@ -10,7 +10,7 @@ from ferrule.limits import Limits
 from ferrule.messages import Reply
 from ferrule.models.request import CallNext, Request
 from ferrule.tools.arguments.parsing import UnreadableError, backslash_problem, read_arguments
-from ferrule.tools.rules.calling import RuleCaller, failure_of
+from ferrule.tools.rules.calling import failure_of
 from ferrule.tools.schema.json_schema import outline
 from ferrule.tools.schema.shapes import InvalidError, shape_of_type
 from ferrule.tools.schema.signatures import Signature
@@ -67,9 +67,8 @@ class Validating:
             answer = self.output.read(reply.text, request.limits) if self.output else reply.text
         except InvalidError:  # The loop sends that complaint back itself.
             return reply
-        caller = RuleCaller(request.context, request.runtime, request.limits.rule_seconds, request.stop)
         try:
-            complaint = await ask_about(answer, self.validator, caller)
+            complaint = await ask_about(answer, self.validator, request.rule_caller)
         except (ValueError, ToolError) as error:
             complaint = str(error) or "It is not valid."
         except Exception as error:

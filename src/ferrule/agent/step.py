@@ -29,11 +29,8 @@ class Asker:
 
     def __init__(self, state: RunState, middleware: Sequence[object]) -> None:
         self._state = state
-        self._fallback, output, validator = (
-            Fallback(state.config.models),
-            state.config.output,
-            state.config.output_validator,
-        )
+        self._fallback = Fallback(state.config.models)
+        output, validator = state.config.output, state.config.output_validator
         own = [self._fallback, Compactor(state), *([PartialOutputs(output)] if output else [])]
         self._own = chain(own, "wrap_model", self._ask_and_pay)
         self.ask = chain([Validating(output, validator)] if validator else [], "wrap_model", self._ask)

@@ -15,6 +15,7 @@ from ferrule.models.history import read_history
 from ferrule.models.settings import Capabilities, ModelSettings
 from ferrule.redaction import secrets_in
 from ferrule.runtime import Runtime
+from ferrule.tools.rules.calling import RuleCaller
 from ferrule.tools.tool import Tool, secret_keys_of
 from ferrule.tools.toolbox import Toolbox
 
@@ -112,6 +113,11 @@ class Request(Operation):
     def attempts_left(self) -> int:
         """How many more requests this step may send to providers. See `Limits(requests_per_step=)`."""
         return self.limits.requests_per_step - self.attempts.made
+
+    @property
+    def rule_caller(self) -> RuleCaller:
+        """For a middleware that asks one of the user's functions. Not a public name."""
+        return RuleCaller(self.context, self.runtime, self.limits.rule_seconds, self.stop)
 
     @property
     def forces_call(self) -> bool:

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import count
 from typing import Any
 
-from ferrule.agent.agent import Agent, Handoff
+from ferrule.agent.agent import Agent, Handoff, as_handoff
 from ferrule.errors import FerruleError, ToolError
 from ferrule.plain_data.convert import as_data
 from ferrule.runtime import BLOCKING, Runtime, finish
@@ -85,7 +85,7 @@ def across_handoffs(agent: Agent, changes: Callable[[Agent], dict[str, Any]]) ->
 
 
 def _handoffs(agent: Agent) -> list[Handoff]:
-    return [each if isinstance(each, Handoff) else Handoff(each) for each in agent.arguments["handoffs"]]
+    return list(map(as_handoff, agent.arguments["handoffs"]))
 
 
 def require_names(outputs: Iterable[str], names: Sequence[str]) -> None:

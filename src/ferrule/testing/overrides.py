@@ -15,7 +15,7 @@ from ferrule.models.model import Model, as_model
 from ferrule.models.request import CallNext, Request
 from ferrule.testing.mocks import Mocks, Outputs, require_names
 from ferrule.tools.names import suggestion
-from ferrule.tools.provider import ToolProvider, listed
+from ferrule.tools.provider import listed
 
 
 @contextmanager
@@ -54,7 +54,7 @@ class _Override:
         with self._lock:
             if config not in self._changed and config.name in self._names:
                 team: dict[str, AgentConfig] = {}
-                for member in config.team.values() or [config]:
+                for member in config.members:
                     team[member.name] = self._changed[member] = replace(
                         self._member(member), team=team if config.team else {}
                     )
@@ -62,9 +62,7 @@ class _Override:
 
     def _member(self, config: AgentConfig) -> AgentConfig:
         provider = config.tool_provider
-        config = replace(
-            config, tool_provider=ToolProvider(self._mocks.put_on_all(provider.entries), *provider.policies or [None])
-        )
+        config = replace(config, tool_provider=provider.with_tools(self._mocks.put_on_all(provider.entries)))
         if not (model := self._models.get(config.name)):
             return config
         return replace(config, models=(model,), middleware=config.middleware and (*config.middleware, _Only(model)))

@@ -59,6 +59,10 @@ class ToolProvider:
         """All that the policy allows now, whatever the context."""
         return _toolbox(listed(self.entries), self.policies).tools if self.varies else self.fixed.tools
 
+    def with_tools(self, tools: Tools) -> ToolProvider:
+        """Other tools, under the same policy."""
+        return ToolProvider(tools, self.policies[0] if self.policies else None)
+
     async def toolbox(self, context: Any, runtime: Runtime, inherited: tuple[Policy, ...] = ()) -> Toolbox:
         """The same object for as long as nothing changes, so that a request's prefix is encoded once."""
         if not self.varies and not inherited:

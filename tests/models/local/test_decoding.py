@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.engine import ListCacheEngine
+
 np = pytest.importorskip("numpy", reason="needs the local extra")
 pytest.importorskip("llguidance", reason="needs the local extra")
 
@@ -12,19 +14,9 @@ from ferrule.models.local.decoding import Context, Sampler, decode  # noqa: E402
 END = 0
 
 
-class Engine:
+class Engine(ListCacheEngine):
     def __init__(self, rule, trims=True):
         self.rule, self.trims, self.fed = rule, trims, []
-
-    def new_cache(self):
-        return []
-
-    def can_trim(self, cache):
-        return self.trims
-
-    def trim(self, cache, count):
-        assert self.trims
-        del cache[-count:]
 
     def forward(self, tokens, cache, last):
         cache += tokens

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from ferrule import Message, Model, TextDelta, Tool, ToolCall
+from tests.support.engine import ListCacheEngine
 
 np = pytest.importorskip("numpy", reason="needs the local extra")
 llguidance = pytest.importorskip("llguidance", reason="needs the local extra")
@@ -16,22 +17,12 @@ PROMPT = b"?"
 LOOK = Tool.from_schema("look", "Look it up.", {"type": "object", "properties": {"x": {"type": "string"}}})
 
 
-class Engine:
+class Engine(ListCacheEngine):
     """A byte is as likely as the likeliest reply that goes on with it. `replies` gives each its distance in nats."""
 
     def __init__(self, replies, trims):
         self.replies = {(*PROMPT, *text.encode(), END): distance for text, distance in replies.items()}
         self.trims = trims
-
-    def new_cache(self):
-        return []
-
-    def can_trim(self, cache):
-        return self.trims
-
-    def trim(self, cache, count):
-        assert self.trims
-        del cache[-count:]
 
     def forward(self, tokens, cache, last):
         cache += tokens
